@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -28,7 +29,8 @@ class Data(NamedTuple):
 
 
 def _parse(text: str) -> tuple[Any, np.ndarray]:
-    return load_svmlight_file(io.BytesIO(text.encode()))
+    # LIBSVM reads a value that follows its colon after spaces.
+    return load_svmlight_file(io.BytesIO(re.sub(r":[ \t]+", ":", text).encode()))
 
 
 def _read_svmlight(path: Path) -> tuple[Any, np.ndarray]:
@@ -46,6 +48,8 @@ def _read_svmlight(path: Path) -> tuple[Any, np.ndarray]:
                 lines, first = lines[half:], first + half
             except (ValueError, OverflowError):
                 lines = lines[:half]
+        if isinstance(error, OverflowError):
+            raise ValueError(f"line {first} has an index above the limit of {2**31 - 1:,}") from error
         raise ValueError(
             f"line {first}, {lines[0][:40]!r}, is not svmlight, which is one label and then index:value pairs in "
             f"rising order, separated by spaces ({str(error)[:80]})"
