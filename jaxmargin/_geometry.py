@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from ._core import arguments, faults, features, kernels
+from ._core import arguments, faults, features, kernels, programs
 from ._core.faults import Fault
 from ._core.kernels import BaseKernel, Linear, Precomputed
 from ._core.numerics import matmul
@@ -39,7 +39,7 @@ def _per_row_jvp(function: Callable[..., jax.Array], primals: Any, tangents: Any
     return _per_row(function, *primals), jax.jvp(on_finite_rows, primals, tangents)[1]
 
 
-@jax.jit
+@programs.jit()
 def _signed_scores(X: jax.Array, y: jax.Array, w: jax.Array, b: jax.Array, used: jax.Array) -> tuple[jax.Array, ...]:
     """y (w·x + b), infinite for the rows left out; ‖w‖; and the fault."""
     products = _per_row(lambda X, _, w: matmul(X, w), X, _LINEAR, w)
@@ -57,20 +57,20 @@ def _signed_scores(X: jax.Array, y: jax.Array, w: jax.Array, b: jax.Array, used:
     return faults.spoil(jnp.where(used, scores, jnp.inf), fault > 0), length, fault
 
 
-@jax.jit
+@programs.jit()
 def _distances(*checked: jax.Array) -> tuple[jax.Array, jax.Array]:
     scores, length, fault = _signed_scores(*checked)
     finite = jnp.isfinite(scores) & (scores != 0)
     return jnp.where(finite, jnp.where(finite, scores, 0) / length, scores), fault
 
 
-@jax.jit
+@programs.jit()
 def _least_distance(*checked: jax.Array) -> tuple[jax.Array, jax.Array]:
     distances, fault = _distances(*checked)
     return faults.spoil(jnp.min(distances), fault > 0), fault
 
 
-@jax.jit
+@programs.jit()
 def _canonical(*checked: jax.Array) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
     scores, _, fault = _signed_scores(*checked)
     least, (w, b) = jnp.min(scores), checked[2:4]
@@ -112,7 +112,7 @@ def canonical(
     return faults.conclude(*_canonical(*_checked(X, y, w, b, where)))
 
 
-@jax.jit
+@programs.jit()
 def squared_radius(X: jax.Array, kernel: BaseKernel, used: jax.Array) -> tuple[jax.Array, jax.Array]:
     if isinstance(kernel, Precomputed):
         diagonal = kernel.diagonal(X)

@@ -79,9 +79,7 @@ def check_traffic():
         program, _ = compiled(lambda X, y: jm.svm(X, y, kernel=jm.RBF(1.0), axis_name="d").b, P(), X, y)
         return sorted(COLLECTIVE.findall(program.as_text()))
 
-    # Only an audit that recomputes every score gathers anything as long as the rows.
-    small, large = exchanged(200_000), exchanged(400_000)
-    assert len([shape for shape in large if shape not in small]) == 1, (small, large)
+    assert exchanged(200_000) == exchanged(400_000) != []
 
 
 check_lanes()

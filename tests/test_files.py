@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris
 from sklearn.model_selection import RepeatedStratifiedKFold
 
 import jaxmargin as jm
+from jaxmargin._estimators.schema import VERSION
 
 X, Y = load_iris(return_X_y=True)
 FRAME, NAMES = pd.DataFrame(X, columns=list("abcd")), pd.Series(np.array(["x", "y", "ż"])[Y])
@@ -44,15 +46,18 @@ def test_round_trip(tmp_path, name):
         assert_array_equal(copy.predict(rows), model.predict(rows), strict=True)
 
 
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
 @pytest.mark.parametrize("name", MODELS)
-def test_released_files_still_open(name):
-    _, rows, labels = MODELS[name]
-    model = jm.load(RELEASED / f"v1-{name}.npz")
-    expected = json.loads((RELEASED / "v1-scores.json").read_text())[name]
+def test_released_files_still_open(name, version):
+    fresh, rows, labels = MODELS[name]
+    model = jm.load(RELEASED / f"v{version}-{name}.npz")
+    expected = json.loads((RELEASED / f"v{version}-scores.json").read_text())[name]
     assert_allclose(model.decision_function(rows)[::50], expected, atol=1e-9)
     assert set(model.classes_) == set(labels) and model.status_ is jm.Status.CONVERGED
+    assert vars(model).keys() == vars(fresh.fit(rows, labels)).keys() and repr(model)[:30] == repr(fresh)[:30]
     if name == "online":
         assert (model.partial_fit(rows, labels).rounds_ == 6 * 150).all()
+        assert_allclose(model.coef_, fresh.partial_fit(rows, labels).coef_)
 
 
 def test_bad_files_get_a_clear_error(tmp_path):
@@ -90,3 +95,38 @@ def test_a_model_is_saved_as_fitted_whatever_its_parameters_are_now(tmp_path):
     model = jm.SVC(kernel="poly", degree=2).fit(X, Y).set_params(kernel="rbf")
     model.save(tmp_path / "model")
     assert_array_equal(jm.load(tmp_path / "model").decision_function(X), model.decision_function(X))
+
+
+def test_no_flipped_bit_gives_another_error_or_another_model(tmp_path):
+    path = tmp_path / "model"
+    model = jm.OnlinePerceptron().fit(np.tile(X, 50), Y)
+    model.save(path)
+    saved = path.read_bytes()
+    rng, refused = np.random.default_rng(0), 0
+    for place in [*range(400), *rng.integers(len(saved), size=600), *range(len(saved) - 600, len(saved))]:
+        path.write_bytes(saved[:place] + bytes([saved[place] ^ 1 << rng.integers(8)]) + saved[place + 1 :])
+        try:
+            loaded = jm.load(path)
+        except ValueError:
+            refused += 1
+        else:
+            assert_array_equal(loaded.coef_, model.coef_, strict=True)
+    assert refused > 800
+
+
+def test_saving_over_a_private_file_keeps_it_private(tmp_path):
+    path = tmp_path / "model"
+    path.touch(0o600)
+    jm.SVC().fit(X, Y).save(path)
+    assert path.stat().st_mode & 0o777 == 0o600 and jm.load(path).score(X, Y) > 0.9
+
+
+@pytest.mark.parametrize("Cs", [range(1, 3), pd.Series([1, 2])])
+def test_requests_ranges_and_the_users_own_attributes_are_kept(tmp_path, Cs):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = jm.SVCCV(Cs=Cs, cv=2).set_fit_request(sample_weight="w").fit(X, Y)
+        model.note = "=1+1"
+        model.save(tmp_path / "model")
+        loaded = jm.load(tmp_path / "model")
+        assert loaded.get_metadata_routing().consumes("fit", ["w", "sample_weight"]) == {"w"}
+    assert list(loaded.Cs) == [1, 2] and loaded.note == "=1+1"

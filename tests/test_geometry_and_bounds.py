@@ -152,17 +152,27 @@ def test_generalization_is_the_textbook_formula_and_holds():
     w, n, rho = np.asarray(fit.w, float), len(y), 1.5
     loss = np.clip(1 - y * (X @ w) / np.linalg.norm(w) / rho, 0, 1).mean()
 
-    def shared_terms(r):
-        return loss + 4 * r / rho / n**0.5 + np.sqrt(np.log(np.log2(2 * r / rho)) / n)
+    def shared_terms(r, m=n):
+        return n / m * loss + 4 * r / rho / m**0.5 + np.sqrt(np.log(np.log2(2 * r / rho)) / m)
 
     known, sampled = (jm.bounds.generalization(fit, X, y, delta=0.01, radius=radius, rho=rho) for radius in (12, None))
     assert_allclose(known, shared_terms(12) + np.sqrt(np.log(200) / 2 / n), rtol=1e-4)
-    assert_allclose(
-        sampled, shared_terms(np.linalg.norm(X, axis=1).max()) + 3 * np.sqrt(np.log(400) / 2 / n), rtol=1e-4
-    )
+    confidence = np.sqrt(np.log(400) / 2 / (n - 1)) + np.log(200) / n
+    assert_allclose(sampled, shared_terms(np.linalg.norm(X, axis=1).max(), n - 1) + confidence, rtol=2e-5)
     X_new, y_new = blobs(1, rows=20_000, width=2, distance=8)
     assert np.mean(y_new * (X_new @ w) <= 0) <= jm.bounds.generalization(fit, X, y, delta=0.01) <= sampled < 1
     with pytest.raises(ValueError, match="radius must be"):
         jm.bounds.generalization(fit, X, y, radius=1, rho=0.5)
     with pytest.raises(ValueError, match="delta"):
         jm.bounds.generalization(fit, X, y, delta=1)
+
+
+@pytest.mark.parametrize("precomputed", [False, True])
+def test_the_guarantees_refuse_an_indefinite_kernel(precomputed):
+    X, y = blobs(6)
+    X, kernel = (np.tanh(0.5 * X @ X.T - 1), jm.Precomputed()) if precomputed else (X, jm.Sigmoid(0.5, -1.0))
+    fit = jm.svm(X, y, kernel=kernel)
+    for bound in (jm.bounds.leave_one_out, lambda fit: jm.bounds.generalization(fit, X, y)):
+        assert np.isnan(jax.jit(bound)(fit))
+        with pytest.raises(ValueError, match="positive semi-definite"):
+            bound(fit)

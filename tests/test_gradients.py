@@ -135,3 +135,49 @@ def test_second_derivatives_raise():
     for twice in (jax.hessian, lambda function: jax.grad(jax.grad(function))):
         with pytest.raises(NotImplementedError, match="Second derivatives"):
             twice(lambda C: jm.svm(X, y, C=C).dual)(1.0)
+
+
+def test_repeated_rows_and_no_free_support_vector():
+    X, y, weights = np.array([[0.0], [1.0], [1.0], [-3.0]]), np.array([-1, 1, 1, -1]), np.array([1.0, 1, 1, 0])
+
+    def fit(weights):
+        return jm.svm(X, y, C=0.5, weights=weights, kernel=jm.RBF(0.3), tol=1e-12)
+
+    assert not fit(weights).free.any() and fit(weights).support.sum() == 2
+    assert_matches_differences(lambda weights: outputs(fit(weights), X, X_NEW[:, :1])[:5], weights)
+
+
+def test_masked_scores_keep_a_failed_lane_out_of_what_follows_them():
+    X, y = blobs(6, rows=60)
+
+    def lane_loss(gamma, logit_scale, C):
+        fit = jm.svm(X, y, C=C, kernel=jm.RBF(gamma), tol=1e-9)
+        scores = jnp.where(fit.ok, jm.decision(fit, X, X), 0)
+        return jnp.where(fit.ok, jax.nn.softplus(-logit_scale * y * scores).mean(), 0)
+
+    slopes = jax.grad(lambda *given: jax.vmap(lane_loss, (None, None, 0))(*given).sum(), (0, 1))
+    both, alone = (np.array(slopes(0.3, 2.0, np.array(Cs))) for Cs in ([1.0, -1.0], [1.0, 1.0]))
+    assert_allclose(both, alone / 2, equal_nan=False)
+    assert both.all()
+
+
+def test_what_has_no_derivative_says_so():
+    X, y = blobs(0, rows=60)
+    for name, function in {
+        "A Perceptron run": lambda X: jm.online_perceptron(X, y).w.sum(),
+        "cross_validate": lambda X: jm.cross_validate(X, y, 2, Cs=[1.0]).dual.sum(),
+    }.items():
+        for derivative in (jax.grad(function), jax.jit(jax.jacfwd(function))):
+            with pytest.raises(NotImplementedError, match=f"{name} cannot be differentiated"):
+                derivative(X)
+
+
+def test_a_run_may_stand_beside_a_gradient():
+    X, y = blobs(0, rows=60)
+
+    def loss(X):
+        run = jm.online_perceptron(X, y)
+        return jm.decision(jax.lax.stop_gradient(run), None, X).sum(), run
+
+    slope, run = jax.grad(loss, has_aux=True)(X)
+    assert_allclose(slope, np.tile(run.w, (60, 1)))

@@ -1,5 +1,6 @@
 """With default settings an estimator gives the right answer, or says clearly that it has not."""
 
+import functools
 import warnings
 
 import jax
@@ -7,12 +8,15 @@ import numpy as np
 import pytest
 import scipy.sparse
 import sklearn.svm
+from jax.experimental.sparse import BCOO
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dual_of, rbf, real, violation_of
 from sklearn.datasets import load_iris
+from sklearn.ensemble import BaggingClassifier
 
 import jaxmargin as jm
-from jaxmargin._estimators import layout, solving
+from jaxmargin._core import arguments
+from jaxmargin._estimators import solving
 
 IRIS = load_iris(return_X_y=True)
 
@@ -88,8 +92,8 @@ def test_zero_weights_leave_rows_out(container):
 @pytest.mark.parametrize("estimator", [jm.SVC, jm.SVCCV, jm.Perceptron, jm.OnlinePerceptron])
 def test_bad_input_names_its_cause(estimator):
     X, y = IRIS
-    for arguments, cause in [
-        ((X, y, y > 0), "class 0 has weight zero"),
+    for given, cause in [
+        ((X, y, y > 1), "class 0 has weight zero"),
         ((X, y, -np.ones(150)), "Negative values"),
         ((X, 0 * y), "only one class"),
         ((X[:0], y[:0]), "0 sample"),
@@ -97,7 +101,7 @@ def test_bad_input_names_its_cause(estimator):
         ((np.where(X > 7, np.inf, X), y), "infinity"),
     ]:
         with pytest.raises(ValueError, match=cause):
-            estimator().fit(*arguments)
+            estimator().fit(*given)
 
 
 def test_class_weights():
@@ -148,9 +152,11 @@ def test_two_classes_far_from_a_third(monkeypatch, kernel):
 
 
 def test_rows_that_repeat_with_the_period_of_a_sample():
-    column = np.where(np.arange(2560) % 10 == 0, 1e8, 1e8 + np.arange(2560) % 3)
-    assert not layout.Layout().survives_float32(np.c_[column, np.ones(2560)])
-    assert layout.Layout().survives_float32(np.c_[column - 1e8, np.ones(2560)])
+    # float32 rounds the three values together, and the stray row keeps them from being centred.
+    X, y = np.c_[1e8 + np.arange(2560) % 3, blobs(0, rows=2560, width=5)[0]], np.arange(2560) % 3 > 0
+    X[0, 0] = 0.001
+    for kernel in ("rbf", "linear"):
+        assert jm.SVC(kernel=kernel, gamma=0.5).fit(X, y).score(X, y) == 1
 
 
 def test_a_far_column_among_many_empty_ones():
@@ -158,3 +164,61 @@ def test_a_far_column_among_many_empty_ones():
     wide = np.c_[X + np.array([1e6, 0, 0, 0]), np.zeros((1500, 196))]
     expected = sklearn.svm.SVC(gamma=0.5).fit(X, y).decision_function(X)
     assert_allclose(jm.SVC(gamma=0.5).fit(wide, y).decision_function(wide), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("dropped", [[0], [1], [0, 3]])
+@pytest.mark.parametrize(
+    "model", [jm.SVC(), jm.SVC(kernel="linear", break_ties=True), jm.SVCCV(Cs=2), jm.OnlinePerceptron()]
+)
+def test_a_class_without_weight_is_kept_and_never_predicted(model, dropped):
+    X, y = IRIS[0], np.where(np.arange(150) % 10 == 0, 3, IRIS[1])
+    kept, anywhere = ~np.isin(y, dropped), np.r_[X, 30 * blobs(0)[0]]
+    predicted = model.fit(X, y, kept).predict(anywhere)
+    assert model.classes_.tolist() == [0, 1, 2, 3] and not np.isin(predicted, dropped).any()
+    assert not np.isin(model.decision_function(anywhere).argmax(axis=1), dropped).any()
+    if isinstance(model, jm.SVC) and model.kernel == "linear":
+        assert_array_equal(predicted[:150], sklearn.base.clone(model).fit(X[kept], y[kept]).predict(X))
+
+
+def test_bagging_with_a_rare_class():
+    X, y = IRIS[0][49:], IRIS[1][49:]
+    assert BaggingClassifier(jm.SVC(), 8, random_state=0).fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "precomputed"])
+def test_a_model_without_support_vectors(kernel):
+    for X, y in (IRIS, (IRIS[0], IRIS[1] > 0)):
+        X = X @ X.T if kernel == "precomputed" else X
+        model = jm.SVC(kernel=kernel, tol=5, solver="working_set", max_iter=0, decision_function_shape="ovo").fit(X, y)
+        assert not len(model.support_) and (model.decision_function(X) == model.intercept_).all()
+    assert len(jm.SVC(tol=5).fit(*IRIS).predict(IRIS[0])) == 150
+
+
+@pytest.mark.parametrize("setting", [jax.debug_nans, jax.debug_infs, jax.disable_jit])
+@pytest.mark.parametrize("model", [jm.SVC(), jm.SVC(kernel="sigmoid"), jm.SVCCV(Cs=2), jm.OnlinePerceptron()])
+def test_jaxs_debugging_settings_change_nothing(setting, model):
+    for X, y in (IRIS, blobs(0)):
+        expected = model.fit(X, y).decision_function(X)
+        with setting(True):
+            assert_array_equal(model.fit(X, y).decision_function(X), expected)
+
+
+def test_jaxs_sparse_arrays_are_named():
+    X, y = blobs(0)
+    for call in (jm.svm, jm.online_perceptron, jm.SVC().fit, jm.Perceptron().fit):
+        with pytest.raises(TypeError, match=r"BCOO.*todense"):
+            call(BCOO.fromdense(X), y)
+
+
+def test_a_buffer_may_be_refilled_once_a_call_returns():
+    X, y = (part.astype(np.float32) for part in blobs(0, rows=1500))
+    fit, buffer = jm.svm(X, y, kernel=jm.RBF(0.3)), arguments.aligned_empty((30_000, 4), np.float32)
+    for call in (
+        functools.partial(jm.decision, fit, X),
+        lambda A: jm.RBF(0.3)(A, X[:50]),
+        lambda A: jm.online_init(A.ravel()).w,
+    ):
+        buffer[...] = np.tile(X, (20, 1))
+        expected, found = np.array(call(buffer)), call(buffer)
+        buffer[...] = 0
+        assert_array_equal(found, expected)

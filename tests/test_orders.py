@@ -3,6 +3,7 @@ import math
 import jax
 import numpy as np
 import pytest
+from reference import integer_rows, online_loop
 from scipy.stats import chisquare
 
 import jaxmargin as jm
@@ -36,3 +37,17 @@ def test_places_and_neighbours_are_uniform(n):
 
 def test_old_style_keys_give_the_same_order():
     np.testing.assert_array_equal(jm.order(jax.random.PRNGKey(3), 17), jm.order(jax.random.key(3), 17))
+
+
+def test_orders_from_default_keys_never_change():
+    assert jm.order(jax.random.key(0), 10).tolist() == [4, 9, 8, 0, 2, 3, 1, 5, 6, 7]
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_a_vmapped_run_is_replayed_whatever_the_generator(impl):
+    keys = jax.random.split(jax.random.key(0, impl=impl), 4)
+    X, y = integer_rows(0, flipped=0.1)
+    runs = jax.vmap(lambda key: jm.online_perceptron(X, y, key=key))(keys)
+    for key, w in zip(keys, runs.w, strict=True):
+        rows = np.asarray(jm.order(key, len(y)))
+        np.testing.assert_array_equal(w, online_loop(X[rows], y[rows])[0])

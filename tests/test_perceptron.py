@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -161,7 +163,7 @@ def test_kernel_perceptron_is_the_perceptron_on_the_kernel_features(any_choices)
     )
     assert_array_equal(run.mistaken, plain.mistaken)
     assert_array_equal(run.coef, run.counts * y)
-    assert_array_equal(jm.decision(run, X, X), jm.decision(plain, None, lifted))
+    assert_array_equal(jm.decision(run, X, X, using="last"), jm.decision(plain, None, lifted, using="last"))
     assert_allclose(np.asarray(run.coef_mean) @ lifted, plain.w_mean, atol=1e-3)
 
 
@@ -214,3 +216,46 @@ def test_memory_does_not_grow_with_seeds_times_rows(any_choices):
         )
 
     assert scratch(20_000, 1_000_000) < 20_000 * 1_000_000 / 20
+
+
+def test_the_mean_of_a_long_float32_stream_does_not_drift():
+    def learn(_, run):
+        return jm.online_perceptron(np.ones((1, 1), np.float32), [1], init=run, average=True)
+
+    start = jm.online_init(np.float32([1.1]), average=True)
+    run = jax.jit(lambda run: jax.lax.fori_loop(0, 300_000, learn, run))(start)
+    assert run.rounds == 300_000
+    assert_allclose(run.w_mean, 1.1, rtol=2e-7)
+
+
+def test_the_mean_outlasts_the_count_of_rounds():
+    most, X = np.iinfo(np.int32).max, np.ones((100_000, 1), np.float32)
+    run = jm.online_init(np.float32([2]), average=True)
+    run = dataclasses.replace(run, rounds=jnp.int32(most - 5), sums=(run.w * 2.0**31, run.b))
+    for _ in range(20):
+        run = jm.online_perceptron(X, X[:, 0], init=run, average=True)
+    assert run.rounds == most
+    assert_allclose(run.w_mean, 2, rtol=2e-7)
+
+
+@pytest.mark.parametrize("kernel", [jm.Linear(), jm.Polynomial(1)])
+def test_decision_uses_the_mean_of_a_run_that_keeps_one(kernel):
+    X, y = integer_rows(0, flipped=0.1)
+    w, b, _, w_mean, b_mean = online_loop(X, y, bias=True)
+    run = jm.online_perceptron(X, y, bias=True, average=True, kernel=kernel)
+    for using in (None, "mean"):
+        assert_allclose(jm.decision(run, X, X, using=using), X @ w_mean + b_mean, atol=1e-4)
+    assert_array_equal(jm.decision(run, X, X, using="last"), X @ w + b)
+    with pytest.raises(ValueError, match="average=True"):
+        jm.decision(dataclasses.replace(run, sums=None), X, X, using="mean")
+    with pytest.raises(ValueError, match="using must be"):
+        jm.decision(run, X, X, using="best")
+
+
+def test_a_kernel_perceptron_on_two_far_clusters():
+    X, y = blobs(0, rows=300)
+    X = np.float32(X + 1e4 * (np.arange(300) % 2)[:, None])
+    K, coef = rbf(X.astype(float), X.astype(float), 0.5), np.zeros(300)
+    for row in range(300):
+        coef[row] = y[row] * (y[row] * (K[row] @ coef) <= 0)
+    assert_array_equal(jm.online_perceptron(X, y, kernel=jm.RBF(0.5)).coef, coef)

@@ -65,3 +65,41 @@ def test_where_a_slice_ends_changes_nothing(any_choices, monkeypatch, model):
     model.fit(*DIGITS)
     for name, expected in zip(names, whole, strict=True):
         assert_array_equal(getattr(model, name), expected, err_msg=name)
+
+
+def test_class_weights_as_in_scikit_learn():
+    for y in (DIGITS[1], DIGITS[1] % 2):
+        options = {"shuffle": False, "class_weight": {0: 4.0, 1: 0.5}}
+        theirs = sklearn.linear_model.Perceptron(max_iter=2, tol=None, **options).fit(DIGITS[0], y)
+        assert_array_equal(jm.OnlinePerceptron(epochs=2, **options).fit(DIGITS[0], y).coef_, theirs.coef_)
+
+
+@pytest.mark.parametrize("average", [False, True])
+def test_goes_on_from_given_and_assigned_weights(average):
+    X, y = integer_rows(0, flipped=0.1)
+    w, b = np.arange(6.0)[None], np.array([2.0])
+    run = jm.online_perceptron(X, y, bias=True, average=True, init=jm.online_init(w[0], b[0], average=True))
+    expected = np.r_[run.w_mean, run.b_mean] if average else np.r_[run.w, run.b]
+
+    def new():
+        return jm.OnlinePerceptron(epochs=1, shuffle=False, average=average, warm_start=True)
+
+    streamed, refitted, unfitted = new().fit(X, y), new().fit(X, y), new()
+    streamed.coef_[...], streamed.intercept_[...] = w, b
+    refitted.coef_, refitted.intercept_ = unfitted.coef_, unfitted.intercept_ = w, b
+    given = new().fit(X, y, coef_init=w[0], intercept_init=b)
+    for model in (streamed.partial_fit(X, y), refitted.fit(X, y), unfitted.fit(X, y), given):
+        assert_allclose(np.r_[model.coef_[0], model.intercept_], expected, rtol=1e-6)
+    assert_array_equal(w, np.arange(6.0)[None])
+    with pytest.raises(ValueError, match=r"coef must have shape \(1, 6\)"):
+        new().fit(X, y, coef_init=np.ones(5))
+
+
+def test_an_average_begins_when_it_is_asked_for():
+    X, y = integer_rows(0, flipped=0.1)
+    model = jm.OnlinePerceptron().partial_fit(X[:60], y[:60], classes=[-1, 1])
+    model.set_params(average=True).partial_fit(X[60:70], y[60:70]).partial_fit(X[70:], y[70:])
+    whole, before = (np.r_[online_loop(X[:end], y[:end], True)[3:]] * end for end in (90, 60))
+    assert_allclose(np.r_[model.coef_[0], model.intercept_], (whole - before) / 30)
+    model.set_params(average=False).partial_fit(X, y)
+    assert_array_equal(model.coef_[0], online_loop(np.r_[X, X], np.r_[y, y], True)[0])

@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import numpy as np
 import pandas as pd
@@ -9,8 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dual_of, rbf, violation_of
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_digits, load_iris
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -260,3 +263,62 @@ def test_repeated_rows_are_merged_and_still_meet_kkt(container, C):
     assert (coef * y >= 0).all() and (np.abs(coef) <= cost).all() and abs(coef.sum()) < 1e-6
     assert violation_of(rbf(X, X[model.support_], 0.3) @ coef[model.support_], y, np.abs(coef), cost) <= 1e-3
     assert ((coef != 0) & (np.abs(coef) < cost)).sum() <= 4**4
+
+
+def test_svccv_scores_by_its_scoring():
+    X, y = blobs(0)
+    model = jm.SVCCV(Cs=[1.0], scoring="roc_auc").fit(X, y)
+    assert model.score(X, y, 2 + y) == roc_auc_score(y, model.decision_function(X), sample_weight=2 + y)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "precomputed"])
+def test_svccv_takes_any_scorer_that_a_grid_search_does(kernel):
+    (X, y), weights = blobs(0), np.arange(120) % 3 + 1
+    X = rbf(X, X, 0.3) if kernel == "precomputed" else X
+
+    def sparsity(model, X, y):
+        return model.decision_function(X[::-1])[0] + model.C - model.support_.mean()
+
+    with pytest.warns(UserWarning, match="does not support sample_weight"):
+        ours = jm.SVCCV(Cs=[0.1, 3.0], gammas=0.3, cv=2, kernel=kernel, tol=1e-7, scoring=sparsity).fit(X, y, weights)
+        theirs = GridSearchCV(
+            sklearn.svm.SVC(gamma=0.3, kernel=kernel, tol=1e-7), {"C": [0.1, 3.0]}, cv=2, scoring=sparsity
+        )
+        theirs.fit(X, y, sample_weight=weights)
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], atol=1e-4)
+
+
+@pytest.mark.parametrize("inner", [GroupKFold(2), 2])
+def test_svccv_with_routed_groups(inner):
+    (X, y), Cs = IRIS, [0.1, 3.0]
+    ours, theirs = jm.SVCCV(Cs=Cs, gammas=0.3, cv=inner), GridSearchCV(sklearn.svm.SVC(gamma=0.3), {"C": Cs}, cv=inner)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scores = [
+            cross_val_score(
+                make_pipeline(StandardScaler(), search), X, y, cv=GroupKFold(2), params={"groups": np.arange(150) % 6}
+            )
+            for search in (ours, theirs)
+        ]
+    assert_array_equal(*scores)
+
+
+def test_coef_is_read_only_and_gamma_is_shown():
+    for container in (np.asarray, scipy.sparse.csr_array):
+        coef = jm.SVC(kernel="linear").fit(container(IRIS[0]), IRIS[1]).coef_
+        with pytest.raises(ValueError, match="read-only"):
+            coef /= 2
+    ours, theirs = (library.SVC().fit(*IRIS) for library in (jm, sklearn.svm))
+    assert_allclose([ours.gamma_, ours._gamma], theirs._gamma)
+
+
+def test_a_callable_kernel_the_wrong_way_round_is_named():
+    X, y = blobs(0)
+    with pytest.raises(ValueError, match=r"shape \(120, 60\), not \(60, 120\)"):
+        jm.SVC(kernel=lambda A, B: B @ A.T).fit(X[:60], y[:60]).predict(X)
+
+
+@pytest.mark.parametrize("by", [{}, {"module": "sklearn"}, {"message": "Solver terminated early"}])
+def test_scikit_learns_filters_silence_the_warning(by):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=sklearn.exceptions.ConvergenceWarning, **by)
+        assert jm.SVC(max_iter=0).fit(*IRIS).status_ == jm.Status.MAX_STEPS

@@ -1,6 +1,7 @@
 """Shapes and dtypes of the public functions' arguments, checked while tracing."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -9,11 +10,16 @@ import numpy as np
 
 from .sparse import SparseRows
 
+_ALIGNMENT = 64
+
 
 def array(value: Any, name: str) -> Any:
     """`value` as something that `jit` accepts. NumPy arrays stay on the host, which saves a dispatch."""
-    if hasattr(value, "tocsr"):
-        raise TypeError(f"{name} is a sparse matrix. Pass a dense array, or use an estimator.")
+    if hasattr(value, "todense"):
+        raise TypeError(
+            f"{name} is sparse ({type(value).__name__}), and the functions take dense arrays. Pass {name}.todense(), "
+            "or give a SciPy sparse matrix to an estimator."
+        )
     if dataclasses.is_dataclass(value):
         raise TypeError(f"{name} must be an array, not a whole {type(value).__name__}. Pass the field that you mean.")
     if not isinstance(value, jax.Array | np.ndarray):
@@ -25,6 +31,24 @@ def array(value: Any, name: str) -> Any:
 
 def _holds_jax_arrays(value: Any) -> bool:
     return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """JAX on a CPU uses an aligned array in place, and copies any other."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def owned(value: Any, dtype: Any) -> Any:
+    """`value` in `dtype`, safe from the caller: JAX may read a NumPy array after the call, or keep it."""
+    if not isinstance(value, np.ndarray):
+        return value.astype(dtype)
+    copy = aligned_empty(value.shape, dtype) if value.size > 4096 else np.empty(value.shape, dtype)
+    with np.errstate(over="ignore"):
+        copy[...] = value
+    return copy
 
 
 def float_dtype(dtype: Any) -> np.dtype:
@@ -45,22 +69,21 @@ def matrix(value: Any, name: str = "X", *, may_be_empty: bool = False) -> Any:
         raise ValueError(f"{name} must have shape (rows, features), not {value.shape}.")
     if value.shape[1] == 0 or (value.shape[0] == 0 and not may_be_empty):
         raise ValueError(f"{name} needs at least one row and one feature, but has shape {value.shape}.")
-    return value.astype(float_dtype(value.dtype), copy=False)
+    return owned(value, float_dtype(value.dtype))
 
 
 def vector(value: Any, name: str, length: int, dtype: Any, per: str = "row") -> Any:
     value = array(value, name)
     if value.shape != (length,):
         raise ValueError(f"{name} must have one entry per {per}, shape ({length},), not {value.shape}.")
-    return value.astype(dtype, copy=False)
+    return owned(value, dtype)
 
 
 def scalar(value: Any, name: str, dtype: Any) -> Any:
     value = array(value, name)
     if value.shape != ():
         raise ValueError(f"{name} must be one number, not shape {value.shape}. Use jax.vmap for many.")
-    with np.errstate(over="ignore"):
-        return value.astype(dtype, copy=False)
+    return owned(value, dtype)
 
 
 def count(value: Any, name: str) -> Any:

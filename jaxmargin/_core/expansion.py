@@ -44,11 +44,13 @@ def expand(
     tuning: Tuning,
     support: jax.Array,
     wanted: jax.Array | None = None,
+    careful: bool = True,
 ) -> jax.Array:
     """`K(X_new, X) @ coef`, where `coef` is a vector or a matrix that is zero outside `support`.
 
     Only the rows of X in `support` are read and, if `wanted` is given, only those of X_new that it marks: the
-    others score zero. Under `vmap`, lanes with the same rows and kernel share the kernel values.
+    others score zero. Under `vmap`, lanes with the same rows and kernel share the kernel values. Without
+    `careful`, no row may be far from the others.
     """
     support = in_any_lane(support)
     if isinstance(kernel, Precomputed):
@@ -62,7 +64,7 @@ def expand(
         return matmul(X_new, matmul(features.keep_rows(X, support).T, coef))
     centre = jnp.zeros(X.shape[1], X.dtype)
     if kernel.shift_invariant:
-        centre = features.centred(lax.stop_gradient(X), support, Shards())[1]
+        centre = features.centre_of(X, support)
 
     rows, new_rows = X.shape[0], X_new.shape[0]
     across, down = _tile_shape(rows, new_rows, X.dtype.itemsize, tuning)
@@ -71,7 +73,7 @@ def expand(
 
     def rows_of(matrix: jax.Array, ids: jax.Array) -> jax.Array:
         # Padding repeats a real row, on which any kernel is defined.
-        return loops.take_rows(matrix, jnp.where(ids < matrix.shape[0], ids, ids[0])) - centre[None, :]
+        return loops.take_rows(matrix, jnp.where(ids < matrix.shape[0], ids, ids[0]))
 
     def score_tile(new_ids: jax.Array) -> jax.Array:
         B = rows_of(X_new, new_ids)
@@ -79,7 +81,11 @@ def expand(
         @jax.checkpoint
         def part(ids: jax.Array) -> jax.Array:
             weights = Shards().take(coef, ids)
-            return _unless_padding(ids, rows, lambda: matmul(kernel.between(B, rows_of(X, ids)), weights), nothing)
+
+            def sums() -> jax.Array:
+                return matmul(kernel.about(centre, B, rows_of(X, ids), careful=careful), weights)
+
+            return _unless_padding(ids, rows, sums, nothing)
 
         return loops.scan(lambda total, ids: (total + part(ids), None), nothing, train_tiles)[0]
 

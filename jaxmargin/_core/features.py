@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from . import loops
 from .lanes import in_any_lane
@@ -79,14 +80,14 @@ def pad_rows(X: Features, rows: int) -> Features:
     return jnp.pad(X, ((0, rows - X.shape[0]), (0, 0)))
 
 
-def centred(X: jax.Array, used: jax.Array, shards: Shards) -> tuple[jax.Array, jax.Array]:
-    """`X` about a centre near the mean of the `used` rows, with zeros in the others, and that centre.
+def centre_of(X: Any, used: Any, shards: Shards = Shards()) -> Any:  # noqa: B008
+    """A point near the mean of the `used` rows.
 
-    No coordinate of the centre exceeds twice any nonzero value under it, so subtracting it loses no digit that
-    the rows had. The mean itself, pulled by one far row, could round all the others to the same point.
+    No coordinate of it exceeds twice any nonzero value under it, so subtracting it loses no digit that the rows
+    had. The mean itself, pulled by one far row, could round all the others to the same point.
     """
-    fixed = jax.lax.stop_gradient(keep_rows(X, used))
-    share = used.astype(X.dtype) / jnp.maximum(shards.sum(used), 1).astype(X.dtype)
-    limit = 2 * shards.min(jnp.where(fixed == 0, jnp.inf, jnp.abs(fixed)))
-    centre = jnp.clip(shards.combine(matmul(share, fixed)), -limit, limit)
-    return keep_rows(X - centre[None, :], used), centre
+    xp = np if isinstance(X, np.ndarray) else jnp
+    fixed = xp.where(used[:, None], X if xp is np else jax.lax.stop_gradient(X), 0)
+    share = used.astype(X.dtype) / xp.maximum(shards.combine(used.sum()), 1).astype(X.dtype)
+    limit = -2 * shards.highest(-xp.where(fixed == 0, xp.inf, abs(fixed)).min(axis=0))
+    return xp.clip(shards.combine(share @ fixed if xp is np else matmul(share, fixed)), -limit, limit)

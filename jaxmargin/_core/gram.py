@@ -7,14 +7,14 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from . import features, loops
 from .kernels import BaseKernel, Linear, Precomputed, ProductKernel
-from .numerics import inner, matmul, self_inner, split_sum, summation_grid
+from .numerics import inner, matmul, self_inner
 from .shards import Shards
 from .sparse import SparseRows
 from .tuning import Tuning
@@ -29,8 +29,12 @@ _MIRRORED_WIDTH = 512
 class Gram:
     kernel: BaseKernel
     diagonal: jax.Array
-    # Squared norms of the rows, for a kernel that is a function of inner products.
-    norms: jax.Array | None
+    # What `kernel.sensitivity` judges each row by, and the two factors of `kernel.envelope`.
+    lengths: jax.Array
+    envelope: jax.Array
+    reach: jax.Array
+    # Whether the diagonal has no rounding error.
+    exact_diagonal: bool = dataclasses.field(metadata=_STATIC)
     shards: Shards = dataclasses.field(metadata=_STATIC)
     tuning: Tuning = dataclasses.field(metadata=_STATIC)
 
@@ -84,30 +88,45 @@ class Gram:
 
         return loops.fori_loop(loops.tiles_in(count, size), step, start)
 
-    def exact_product(self, coef: jax.Array, wanted: Any = True) -> jax.Array:
-        """`K @ coef` with no error from summing, however the terms cancel. Unless `wanted`, zeros for free."""
-        roots = jnp.sqrt(jnp.abs(self.diagonal))
-        grid = summation_grid(self.shards.sum(jnp.abs(coef) * roots) * roots)
+    def part(self, ids: jax.Array) -> Callable[[jax.Array], jax.Array]:
+        """A function from places among this shard's rows to K[ids][:, places], which needs no other shard."""
+        raise NotImplementedError
 
-        def add(parts: tuple[jax.Array, jax.Array], ids: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
-            return jax.tree.map(operator.add, parts, split_sum(weights[:, None] * self.rows(ids), grid[None, :], 0))
+    def rounded_part(self, ids: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
+        """`part`, with the typical rounding error of each entry in units of epsilon."""
+        values_at, own = self.part(ids), self.shards.take(self.lengths, ids)[:, None]
 
-        weights = self.shards.gather(jnp.where(wanted, coef, 0))
-        zeros = jnp.zeros_like(coef)
-        coarse, fine = self.fold_tiles(jnp.arange(self.size, dtype=jnp.int32), weights, add, (zeros, zeros))
-        return coarse + fine
+        def at(places: jax.Array) -> tuple[jax.Array, jax.Array]:
+            values = values_at(places)
+            errors = self.kernel.sensitivity(values, own, loops.take(self.lengths, places)[None, :])
+            if self.exact_diagonal:
+                errors = jnp.where(self._same(ids, places), values / 2, errors)
+            return values, errors
 
-    def sensitivity(self, ids: jax.Array, rows: jax.Array) -> jax.Array:
-        """The typical rounding error in each entry of `rows(ids)`, in units of epsilon."""
-        if self.norms is None or not isinstance(self.kernel, ProductKernel):
-            return jnp.abs(rows) * (0.5 if isinstance(self.kernel, Precomputed) else 2)
-        return self.kernel.sensitivity(rows, self.shards.take(self.norms, ids)[:, None], self.norms[None, :])
+        return at
+
+    def shared_part(self, scores: jax.Array) -> jax.Array:
+        """The error that all of a row's values have in common, through its own norm, per unit of its envelope."""
+        return jnp.abs(scores) / 2 if self.kernel.shift_invariant else jnp.zeros_like(scores)
+
+    def _same(self, ids: jax.Array, places: jax.Array) -> jax.Array:
+        return self.shards.local(ids, self.diagonal.shape[0])[:, None] == places[None, :]
+
+
+class _Side(NamedTuple):
+    X: Any
+    norms: Any
+    original: Any
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Recomputed(Gram):
     X: features.Features
+    # Squared norms of the rows, for a kernel that is a function of inner products.
+    norms: jax.Array | None
+    # The rows as the caller gave them, if values are to be accurate however far those are from the centre.
+    original: jax.Array | None
 
     @property
     def entry_cost(self) -> int:
@@ -115,38 +134,58 @@ class Recomputed(Gram):
             return 10 * self.X.mean_entries
         return self.X.shape[1] * (1 if isinstance(self.kernel, ProductKernel) else 10)
 
-    def _products(self, ids: jax.Array, among: jax.Array | None) -> jax.Array:
-        if isinstance(self.X, SparseRows):
-            return self.X.inner(ids, among)
-        chosen = self.shards.take_rows(self.X, ids)
-        return inner(chosen, self.X if among is None else chosen)
+    def _real(self, ids: jax.Array) -> jax.Array:
+        """Padding repeats a real row, whose values are finite."""
+        return jnp.where(ids < self.size, ids, jnp.min(ids) % self.size)
 
-    def _values(self, ids: jax.Array, whole_rows: bool) -> jax.Array:
-        # Padding repeats a real row, whose values are finite.
-        ids = jnp.where(ids < self.size, ids, jnp.min(ids) % self.size)
-        among = None if whole_rows else ids
-        if isinstance(self.kernel, ProductKernel):
-            assert self.norms is not None
-            norms = self.shards.take(self.norms, ids)
-            others = self.norms if among is None else norms
-            return self.kernel.of_products(self._products(ids, among), norms[:, None], others[None, :])
-        assert not isinstance(self.X, SparseRows)
-        chosen = self.shards.take_rows(self.X, ids)
-        return self.kernel.between(chosen, self.X if among is None else chosen)
+    def _side(self, take: Callable[[jax.Array], jax.Array], take_rows: Callable[[jax.Array], jax.Array]) -> "_Side":
+        X = None if isinstance(self.X, SparseRows) else take_rows(self.X)
+        return _Side(X, jax.tree.map(take, self.norms), jax.tree.map(take_rows, self.original))
+
+    def _chosen(self, ids: jax.Array) -> "_Side":
+        return self._side(lambda values: self.shards.take(values, ids), lambda X: self.shards.take_rows(X, ids))
+
+    def _values(self, left: "_Side", right: "_Side", same: jax.Array, products: Callable[[], jax.Array]) -> jax.Array:
+        if not isinstance(self.kernel, ProductKernel):
+            return self.kernel.between(left.X, right.X)
+        if self.original is not None:
+            return self.kernel.of_rows(products(), (left.norms, right.norms), left.original, right.original)
+        values = self.kernel.of_products(products(), left.norms[:, None], right.norms[None, :])
+        return jnp.where(same, 1, values) if self.exact_diagonal else values
+
+    def _between(self, ids: jax.Array, left: "_Side", among: Any, right: "_Side", same: jax.Array) -> jax.Array:
+        def products() -> jax.Array:
+            return self.X.inner(ids, among) if isinstance(self.X, SparseRows) else inner(left.X, right.X)
+
+        return self._values(left, right, same, products)
 
     def rows(self, ids: jax.Array) -> jax.Array:
-        return self._values(ids, whole_rows=True)
+        ids, everyone = self._real(ids), _Side(self.X, self.norms, self.original)
+        same = self._same(ids, jnp.arange(self.diagonal.shape[0], dtype=jnp.int32))
+        return self._between(ids, self._chosen(ids), None, everyone, same)
 
     def block(self, ids: jax.Array) -> jax.Array:
-        return self._values(ids, whole_rows=False)
+        ids = self._real(ids)
+        chosen = self._chosen(ids)
+        return self._between(ids, chosen, ids, chosen, ids[:, None] == ids[None, :])
+
+    def part(self, ids: jax.Array) -> Callable[[jax.Array], jax.Array]:
+        ids = self._real(ids)
+        chosen = self._chosen(ids)
+
+        def at(places: jax.Array) -> jax.Array:
+            others = self._side(lambda values: loops.take(values, places), lambda X: loops.take_rows(X, places))
+            return self._between(ids, chosen, places, others, self._same(ids, places))
+
+        return at
 
     def everything(self) -> jax.Array:
         """`rows` of every id."""
-        mirrored = self.shards.axis_name is None and self.X.shape[1] >= _MIRRORED_WIDTH
-        if not (mirrored and isinstance(self.X, jax.Array) and isinstance(self.kernel, ProductKernel)):
-            return self.rows(jnp.arange(self.size, dtype=jnp.int32))
-        assert self.norms is not None
-        return self.kernel.of_products(self_inner(self.X), self.norms[:, None], self.norms[None, :])
+        X, ids = self.X, jnp.arange(self.size, dtype=jnp.int32)
+        if not (self.shards.axis_name is None and X.shape[1] >= _MIRRORED_WIDTH and isinstance(X, jax.Array)):
+            return self.rows(ids)
+        everyone = _Side(X, self.norms, self.original)
+        return self._values(everyone, everyone, self._same(ids, ids), lambda: self_inner(X))
 
     def add_product(self, scores: jax.Array, ids: jax.Array, weights: jax.Array) -> jax.Array:
         if not isinstance(self.kernel, Linear):
@@ -178,6 +217,10 @@ class Stored(Gram):
 
     def rows(self, ids: jax.Array) -> jax.Array:
         return self._readable(loops.take_rows(self.matrix, ids))
+
+    def part(self, ids: jax.Array) -> Callable[[jax.Array], jax.Array]:
+        rows = self.rows(jnp.where(ids < self.size, ids, ids[0]))
+        return lambda places: loops.take(rows.T, places).T
 
     def block(self, ids: jax.Array) -> jax.Array:
         places = self.shards.local(ids, self.matrix.shape[1])
@@ -224,20 +267,28 @@ def add_stored_rows(total: jax.Array, matrix: jax.Array, rows: jax.Array, weight
     return loops.fori_loop(loops.tiles_in(count, _ROWS_PER_PASS), add, total)
 
 
-def build(X: Any, kernel: BaseKernel, shards: Shards, tuning: Tuning, *, store: bool) -> Gram:
-    """Access to the Gram matrix of screened rows."""
+def build(X: Any, kernel: BaseKernel, shards: Shards, tuning: Tuning, *, store: bool, original: Any = None) -> Gram:
+    """Access to the Gram matrix of screened rows. Given the `original` rows too, it is accurate far from the centre."""
+    dense_distances = kernel.shift_invariant and not isinstance(X, SparseRows)
+    original = original if dense_distances else None
+
+    def common(diagonal: jax.Array, lengths: jax.Array) -> Any:
+        return kernel, diagonal, lengths, *kernel.envelope(lengths), dense_distances, shards, tuning
+
     if isinstance(kernel, Precomputed):
         X = X if tuning.serial else finite_part(X)
         finite, columns = ~shards.any(~features.finite_rows(X)), X if shards.axis_name is None else X.T
-        return Stored(kernel, finite_part(shards.diagonal(X)), None, shards, tuning, columns, finite)
+        diagonal = finite_part(shards.diagonal(X))
+        return Stored(*common(diagonal, jnp.abs(diagonal)), columns, finite)
     diagonal, norms = kernel.diagonal(X), None
+    lengths = jnp.abs(diagonal)
     if isinstance(kernel, ProductKernel):
         X = kernel.scaled(X)
         norms = features.squared_norms(X)
-    gram = Recomputed(kernel, diagonal, norms, shards, tuning, X)
-    if not store:
-        return gram
-    return Stored(kernel, diagonal, norms, shards, tuning, _silence_overflow(gram, gram.everything()), jnp.bool(True))
+        lengths = norms if original is None else kernel.careful_norms(norms)
+    fields = common(diagonal, lengths)
+    gram = Recomputed(*fields, X, norms, original)
+    return Stored(*fields, _silence_overflow(gram, gram.everything()), jnp.bool(True)) if store else gram
 
 
 def _silence_overflow(gram: Gram, matrix: jax.Array) -> jax.Array:

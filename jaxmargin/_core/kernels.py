@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from . import arguments, faults, features
-from .numerics import inner
-from .shards import Shards
+from . import arguments, distances, faults, features, loops, programs
+from .lanes import in_any_lane
+from .numerics import epsilon, inner
 
 _STATIC = {"static": True}
 
@@ -32,8 +32,23 @@ class BaseKernel:
     def between(self, A: jax.Array, B: jax.Array) -> jax.Array:
         raise NotImplementedError
 
+    def about(self, centre: jax.Array, A: jax.Array, B: jax.Array, *, careful: bool) -> jax.Array:
+        """`between`, computed about a `centre` if that helps. With `careful`, it is accurate however far they are."""
+        return self.between(A, B)
+
     def diagonal(self, X: Any) -> jax.Array:
         raise NotImplementedError
+
+    def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
+        """The typical rounding error in `values`, in units of the dtype's epsilon."""
+        return 2 * jnp.abs(values)
+
+    def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Factors a and b for each row, such that no value Kᵢⱼ or its `sensitivity` exceeds aᵢbⱼ.
+
+        `norms` are the rows' squared norms for a `ProductKernel`, and otherwise the diagonal.
+        """
+        return (jnp.sqrt(2 * norms),) * 2
 
     def checked(self, X: Any) -> Self:
         """This kernel with its parameters in the dtype of `X`. Raises if their shapes do not suit it."""
@@ -63,12 +78,9 @@ class BaseKernel:
         return self.definite() is not None and ~jnp.asarray(self.definite())
 
 
-@jax.jit
+@programs.jit()
 def _matrix(kernel: BaseKernel, left: jax.Array, right: jax.Array) -> jax.Array:
-    if kernel.shift_invariant:
-        right, centre = features.centred(right, jnp.ones(right.shape[0], bool), Shards())
-        left = left - centre[None, :]
-    return kernel.between(left, right)
+    return kernel.about(features.centre_of(right, features.finite_rows(right)), left, right, careful=True)
 
 
 class ProductKernel(BaseKernel):
@@ -78,9 +90,13 @@ class ProductKernel(BaseKernel):
         """Kernel values from inner products and squared norms that broadcast against them."""
         raise NotImplementedError
 
-    def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
-        """The typical rounding error in `values`, in units of the dtype's epsilon."""
-        raise NotImplementedError
+    def of_rows(self, products: jax.Array, norms: tuple[jax.Array, jax.Array], A: jax.Array, B: jax.Array) -> jax.Array:
+        """`of_products` for a matrix of them, going back to the caller's rows `A` and `B` where they are too coarse."""
+        return self.of_products(products, norms[0][:, None], norms[1][None, :])
+
+    def careful_norms(self, norms: jax.Array) -> jax.Array:
+        """The norms by which to judge the rounding of `of_rows`."""
+        return norms
 
     def scaled(self, X: Any) -> Any:
         """The rows whose inner products the kernel takes."""
@@ -106,6 +122,9 @@ class Linear(ProductKernel):
     def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
         return _product_error(values, left_norms, right_norms)
 
+    def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (jnp.sqrt(1.25 * norms),) * 2
+
     def definite(self) -> Any:
         return True
 
@@ -129,11 +148,38 @@ class RBF(ProductKernel):
         return X * jnp.sqrt(self.gamma + jnp.finfo(X.dtype).tiny ** 0.5)[None, :]
 
     def of_products(self, products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
-        distances = (left_norms - products) + (right_norms - products)
-        return jnp.exp(-self._common_gamma * jnp.where(distances < 0, 0, distances))
+        return jnp.exp(-self._common_gamma * distances.from_products(products, left_norms, right_norms))
+
+    def of_rows(self, products: jax.Array, norms: tuple[jax.Array, jax.Array], A: jax.Array, B: jax.Array) -> jax.Array:
+        gamma, shaped = self._common_gamma, (products, norms[0][:, None], norms[1][None, :])
+
+        def mended() -> jax.Array:
+            scales = self.gamma if jnp.ndim(self.gamma) else jnp.ones((), A.dtype)
+            return jnp.exp(-gamma * distances.mended(distances.from_products(*shaped), A, B, norms, gamma, scales))
+
+        left, right = (jnp.any(jax.lax.stop_gradient(gamma * own) > distances.longest(A.dtype)) for own in norms)
+        return loops.cond(in_any_lane(left & right), mended, lambda: self.of_products(*shaped))
+
+    def about(self, centre: jax.Array, A: jax.Array, B: jax.Array, *, careful: bool) -> jax.Array:
+        left, right = (rows - centre[None, :] for rows in (A, B))
+        if not careful:
+            return self.between(left, right)
+        left, right = self.scaled(left), self.scaled(right)
+        return self.of_rows(inner(left, right), (jnp.sum(left * left, axis=1), jnp.sum(right * right, axis=1)), A, B)
+
+    def careful_norms(self, norms: jax.Array) -> jax.Array:
+        return jnp.minimum(norms, distances.longest(norms.dtype) / self._common_gamma)
 
     def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
-        return values * (0.5 + self._common_gamma * (left_norms + right_norms))
+        left, right, eps = self._common_gamma * left_norms, self._common_gamma * right_norms, epsilon(values)
+        # Once the exponent itself is in doubt, a value of zero may stand for one, unless the norms rule that out.
+        apart = jnp.abs(jnp.sqrt(left) - jnp.sqrt(right)) > 6 + 8 * eps * jnp.sqrt(left)
+        lost = (eps * (left + right) > 0.1) & ~apart
+        return jnp.where(lost, jnp.minimum(left + right, 1 / eps), values * (0.5 + left + right))
+
+    def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A much longer row is too far away to matter.
+        return 1.5 + 2 * self._common_gamma * norms, jnp.ones_like(norms)
 
     def checked(self, X: Any) -> "RBF":
         if arguments.array(self.gamma, "gamma").ndim == 0:
@@ -182,6 +228,10 @@ class Polynomial(_AffineKernel):
         base = jnp.abs(values) ** (1 / degree)
         return degree * base ** (degree - 1) * _product_error(base, self.gamma * left_norms, self.gamma * right_norms)
 
+    def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        base = self.gamma * norms + jnp.abs(self.coef0)
+        return ((1.25 * max(self.degree, 1)) ** 0.5 * base ** (self.degree / 2),) * 2
+
     def definite(self) -> Any:
         return self.coef0 >= 0
 
@@ -201,6 +251,9 @@ class Sigmoid(_AffineKernel):
         argument_error = _product_error(values, self.gamma * left_norms, self.gamma * right_norms)
         return jnp.abs(values) + (1 - values**2) * argument_error
 
+    def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (jnp.sqrt(2 + self.gamma * norms),) * 2
+
     def definite(self) -> Any:
         return False
 
@@ -215,6 +268,9 @@ class Precomputed(BaseKernel):
 
     def diagonal(self, X: Any) -> jax.Array:
         return jnp.diagonal(X)
+
+    def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
+        return jnp.abs(values) / 2
 
     def pad_rows(self, X: Any, extra: int) -> Any:
         return jnp.pad(X, (0, extra))

@@ -11,9 +11,6 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 T = TypeVar("T")
 
-# XLA cannot compile a single-kernel loop in which it would give an operation to a library or to several threads.
-SINGLE_KERNEL_LENGTH = 2048
-
 
 def varying(tree: T) -> T:
     """Inside `shard_map`, mark every leaf as differing among devices, as a loop's carry must be."""
@@ -44,13 +41,13 @@ def while_loop(keep_going: Callable[[T], jax.Array], step: Callable[[T], T], sta
     return lax.while_loop(keep_going, block, varying(start))
 
 
-def fori_loop(count: Any, step: Callable[[jax.Array, T], T], start: T) -> T:
+def fori_loop(count: Any, step: Callable[[jax.Array, T], T], start: T, loop: Callable[..., Any] = lax.while_loop) -> T:
     def counted(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
         index, value = carry
         return index + 1, varying(step(index, value))
 
     first = jnp.int32(0) if isinstance(count, int) else varying(jnp.int32(0))
-    return lax.while_loop(lambda carry: carry[0] < count, counted, (first, varying(start)))[1]
+    return loop(lambda carry: carry[0] < count, counted, (first, varying(start)))[1]
 
 
 def scan(step: Callable[[T, Any], tuple[T, Any]], start: T, inputs: Any) -> tuple[T, Any]:
@@ -59,15 +56,6 @@ def scan(step: Callable[[T, Any], tuple[T, Any]], start: T, inputs: Any) -> tupl
 
 def cond(condition: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     return lax.cond(condition, lambda: varying(if_true()), lambda: varying(if_false()))
-
-
-def single_kernel(loop: Callable[..., T], *arguments: Any) -> T:
-    """Ask XLA's CPU back end to compile `loop` as one function instead of dispatching each operation.
-
-    That is 3 to 10 times faster for loops over short vectors. The loop must not be batched, must read
-    every argument, none of them a constant scalar, and must keep its vectors within `SINGLE_KERNEL_LENGTH`.
-    """
-    return set_xla_metadata(jax.jit(loop)(*arguments), xla_cpu_small_call="true", inlineable="false")
 
 
 def unfused(function: Callable[..., T], *arguments: Any) -> T:

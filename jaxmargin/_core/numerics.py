@@ -57,6 +57,19 @@ def split_sum(terms: jax.Array, grid: jax.Array, axis: int) -> tuple[jax.Array, 
     return add(coarse), add(terms - coarse)
 
 
+def add_carefully(total: jax.Array, carried: jax.Array, term: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Add `term` to a number that is held in two parts, `total` and the digits that it has no room for."""
+
+    def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # The barrier stops XLA from computing the sum twice, in two different ways.
+        a, b, rounded = lax.optimization_barrier((a, b, a + b))
+        taken = rounded - a
+        return rounded, (a - (rounded - taken)) + (b - taken)
+
+    total, lost = two_sum(total, lax.optimization_barrier(term))
+    return two_sum(total, carried + lost)
+
+
 def ridged_cholesky(matrix: jax.Array, ridge: float) -> jax.Array:
     """The lower factor of `matrix`, whose diagonal is at most about 1, plus `ridge` or as much more as it needs."""
     rows, columns = (lax.broadcasted_iota(jnp.int32, matrix.shape, axis) for axis in (0, 1))

@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
-from . import arguments, lanes, loops, tuning
+from . import arguments, lanes, loops, programs, tuning
 
 
 def _rectangle(n: int) -> tuple[int, int]:
@@ -34,11 +35,13 @@ def _scramble(value: jax.Array) -> jax.Array:
 
 def seeds(key: jax.Array, n: int) -> jax.Array:
     """All that the orders of n rows take from `key`: one word per Feistel round."""
-    if isinstance(key, int) or (np.ndim(key) == 0 and not jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)):
+    if np.ndim(key) == 0 and not jax.dtypes.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
         raise TypeError("key must be a JAX key, such as jax.random.key(0), not a number.")
     # Narrow halves mix slowly.
     rounds = 16 if n <= 256 else 10 if n <= 4096 else 6
-    return jax.random.bits(key, (rounds,), jnp.uint32)
+    draw = functools.partial(jax.random.bits, shape=(rounds,), dtype=jnp.uint32)
+    # Under vmap, the "rbg" generators would draw every lane's bits from the first lane's key.
+    return draw(key) if "threefry" in str(jax.random.key_impl(key)) else sequential_vmap(draw)(key)
 
 
 def rows_at(words: jax.Array, n: int, epoch: Any, slots: jax.Array) -> jax.Array:
@@ -71,7 +74,7 @@ def order(key: jax.Array, n: int, epoch: ArrayLike = 0) -> jax.Array:
     return _order(key, int(n), arguments.count(epoch, "epoch"), tuning.current().serial)
 
 
-@functools.partial(jax.jit, static_argnames=("n", "serial"))
+@programs.jit("n", "serial")
 def _order(key: jax.Array, n: int, epoch: jax.Array, serial: bool) -> jax.Array:
     def draw(lane: tuple[jax.Array, jax.Array]) -> jax.Array:
         rows = rows_at(lane[0], n, lane[1], jnp.arange(slot_count(n), dtype=jnp.int32))

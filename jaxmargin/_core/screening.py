@@ -28,7 +28,8 @@ def screen(X: Any, kernel: BaseKernel, used: jax.Array, shards: Shards, *, centr
     finite, in_range = features.finite_rows_given(X, norms), jnp.isfinite(norms)
     flaws = {Fault.FEATURES: ~finite, Fault.OVERFLOW: ~in_range}
     if centre and not isinstance(X, SparseRows):
-        return Screened(*features.centred(X, used & in_range, shards), flaws)
+        middle = features.centre_of(X, used & in_range, shards)
+        return Screened(features.keep_rows(X - middle[None, :], used & in_range), middle, flaws)
     return Screened(kernel.keep_rows(X, used & in_range), None, flaws)
 
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from . import loops
+from . import loops, single_kernel
 
 T = TypeVar("T")
 
@@ -79,12 +79,10 @@ class SparseRows:
     def _over(self, rows: jax.Array | None, visit: Callable[[jax.Array, jax.Array, T], T], start: T) -> T:
         """Fold `visit(position, row, carry)` over `rows`, by default all of them."""
 
-        def loop(start: T) -> T:
-            if rows is None:
-                return loops.fori_loop(self.shape[0], lambda k, carry: visit(k, k, carry), start)
-            return loops.fori_loop(rows.shape[0], lambda k, carry: visit(k, loops.at(rows, k), carry), start)
+        def one(k: jax.Array, carry: T) -> T:
+            return visit(k, k if rows is None else loops.at(rows, k), carry)
 
-        return loops.single_kernel(loop, start)
+        return loops.fori_loop(self.shape[0] if rows is None else rows.shape[0], one, start, single_kernel.while_loop)
 
     def times(self, dense: jax.Array, rows: jax.Array | None = None, onto: jax.Array | None = None) -> jax.Array:
         """`onto + X[rows] @ dense`, for a vector or up to `PASS_WIDTH` columns."""
@@ -127,8 +125,7 @@ class SparseRows:
             count = carry[1] + new.astype(jnp.int32)
             return loops.put(carry[0], column, jnp.where(new, count, known)), count
 
-        # `starts[0]` is a zero that is not a constant, as a single kernel needs.
-        start = jnp.zeros(self.width, jnp.int32), self.starts[0]
+        start = jnp.zeros(self.width, jnp.int32), jnp.int32(0)
         return self._over(rows, lambda _, row, carry: self.fold_row(row, meet, carry), start)
 
     def times_rows(self, other: "SparseRows", chosen: jax.Array, rows: jax.Array | None = None) -> jax.Array:

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from . import files
-
-ROW_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -36,7 +35,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _new_rows(self, X: Any) -> Any:
         check_is_fitted(self, "classes_")
-        return validate_data(self, X, reset=False, **ROW_FORMAT)
+        return self._validated(X, reset=False)
+
+    def _validated(self, X: Any, *y: Any, reset: bool = True) -> Any:
+        if hasattr(X, "todense") and not scipy.sparse.issparse(X):
+            raise TypeError(f"X is a {type(X).__name__}. Pass a SciPy sparse matrix, or X.todense().")
+        return validate_data(self, X, *y, reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to `path`, for `jaxmargin.load`. A failed write leaves `path` as it was."""
@@ -60,12 +64,23 @@ def sample_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
 
 
 def class_weights(class_weight: Any, classes: np.ndarray, y: np.ndarray) -> np.ndarray:
-    return np.ones(len(classes)) if class_weight is None else compute_class_weight(class_weight, classes=classes, y=y)
-
-
-def require_weighted_classes(classes: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    if class_weight is None:
+        return np.ones(len(classes))
+    weights = compute_class_weight(class_weight, classes=classes, y=y)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("class_weight must be finite and not negative.")
-    totals = np.bincount(labels, weights, len(classes))
-    if not totals.all():
-        raise ValueError(f"Every row of class {classes[np.argmin(totals)]} has weight zero, so it cannot be learned.")
+    return weights
+
+
+def weighted_classes(classes: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Which classes have any weight. The others stay in `classes_`, and are never predicted."""
+    weighted = np.bincount(labels, weights, len(classes)) > 0
+    if weighted.sum() < 2:
+        raise ValueError(
+            f"Every row of class {classes[np.argmin(weighted)]} has weight zero, which leaves fewer than two classes."
+        )
+    return weighted
+
+
+def count_rows(X: Any) -> int:
+    return X.shape[0] if hasattr(X, "shape") else len(X)

@@ -1,32 +1,32 @@
 """Saved models: a NumPy .npz archive of plain arrays and one JSON header. Nothing in it is executed.
 
-docs/estimators.md gives the format. Every later release must read the versions that earlier ones wrote, so
-renaming anything that an estimator keeps needs a new version and a migration here.
+docs/estimators.md gives the format, and schema.py what each estimator puts in it.
 """
 
+import contextlib
 import dataclasses
 import inspect
 import json
 import os
+import shutil
 import uuid
 import zipfile
-import zlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse
+import sklearn.base
 import sklearn.model_selection
 
 import jaxmargin
 
 from .._core.status import Status
+from .schema import FITTED, VERSION, from_version_1
 
 FORMAT = "jaxmargin-model"
-VERSION = 1
 
-_ESTIMATORS = ("SVC", "SVCCV", "Perceptron", "OnlinePerceptron")
 _KERNELS = ("Linear", "RBF", "Polynomial", "Sigmoid", "Precomputed")
 _SPLITTERS = (
     "KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit", "PredefinedSplit",
@@ -35,8 +35,34 @@ _SPLITTERS = (
 )  # fmt: skip
 
 
-def _is(value: Any, module: Any, names: tuple[str, ...]) -> bool:
+def _is(value: Any, module: Any, names: Collection[str]) -> bool:
     return type(value).__name__ in names and type(value) is getattr(module, type(value).__name__)
+
+
+def _sections(model: Any) -> dict[str, Any]:
+    names, state, parameters = FITTED[type(model).__name__], vars(model), model.get_params(deep=False)
+    routing = sklearn.base.BaseEstimator.get_metadata_routing(model)
+    methods = [method for method in ("fit", "partial_fit", "score") if hasattr(model, f"set_{method}_request")]
+    known = {*parameters, *names.values()}
+    return {
+        "parameters": parameters,
+        "fitted": {name: state[attribute] for name, attribute in names.items() if attribute in state},
+        "requests": {method: getattr(routing, method).requests for method in methods if "_metadata_request" in state},
+        "other": {key: value for key, value in state.items() if key not in known and not key.startswith("_")},
+    }
+
+
+def _estimator(name: str, sections: dict[str, Any], version: int) -> Any:
+    kind = getattr(jaxmargin, name)
+    if version == 1:
+        sections = from_version_1(name, sections, list(kind().get_params(deep=False)))
+    # Parameters that a later release adds keep their defaults.
+    model = kind(**sections["parameters"])
+    model.__setstate__({FITTED[name][key]: value for key, value in sections["fitted"].items()} | sections["other"])
+    with sklearn.config_context(enable_metadata_routing=True):
+        for method, requests in sections["requests"].items():
+            getattr(model, f"set_{method}_request")(**requests)
+    return model
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -54,13 +80,17 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return value
     if isinstance(value, list | tuple):
         return ["list" if isinstance(value, list) else "tuple", each(value)]
+    if isinstance(value, range):
+        return ["range", [value.start, value.stop, value.step]]
     if isinstance(value, dict):
         return ["dict", [each(item) for item in value.items()]]
     if isinstance(value, np.ndarray) and value.dtype == object:
         return ["objects", each(value)]
-    if isinstance(value, np.ndarray | jax.Array):
-        arrays.append(np.asarray(value))
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
         return ["array", len(arrays) - 1]
+    if hasattr(value, "__array__"):
+        return _encode(np.asarray(value), arrays)
     if scipy.sparse.issparse(value):
         kind = "csr_array" if isinstance(value, scipy.sparse.sparray) else "csr_matrix"
         return [kind, each([value.data, value.indices, value.indptr, value.shape])]
@@ -71,30 +101,41 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if _is(value, sklearn.model_selection, _SPLITTERS):
         given = vars(value) | getattr(value, "cvargs", {})
         return ["splitter", each([name, {key: given[key] for key in inspect.signature(type(value)).parameters}])]
-    if _is(value, jaxmargin, _ESTIMATORS):
-        return ["estimator", each([name, value.__getstate__()])]
+    if _is(value, jaxmargin, FITTED):
+        return ["estimator", each([name, _sections(value)])]
     raise ValueError(
         f"This model holds {value!r}, which cannot be saved without pickling code. Use pickle or, if it is the cv or "
         "the scoring of an SVCCV, save its best_estimator_."
     )
 
 
-def _decode(value: Any, archive: Any) -> Any:
+def _read(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(f"{name}.npy") as entry:
+        array = np.lib.format.read_array(entry, allow_pickle=False)
+        # The checksum is tested at the end of the entry, which a damaged shape would stop short of.
+        if entry.read():
+            raise ValueError(f"{name} is longer than its shape")
+    return array
+
+
+def _decode(value: Any, archive: zipfile.ZipFile, version: int) -> Any:
     if not isinstance(value, list):
         return value
     kind, contents = value
     if kind == "status":
         return Status[contents]
     if kind == "array":
-        return archive[f"arr_{contents}"]
+        return _read(archive, f"arr_{contents}")
     if kind == "dict":
-        return {_decode(key, archive): _decode(item, archive) for key, item in contents}
-    items = [_decode(item, archive) for item in contents]
+        return {_decode(key, archive, version): _decode(item, archive, version) for key, item in contents}
+    items = [_decode(item, archive, version) for item in contents]
     match kind, items:
         case "list", _:
             return items
         case "tuple", _:
             return tuple(items)
+        case "range", _:
+            return range(*items)
         case "objects", _:
             return np.array(items, object)
         case "csr_array" | "csr_matrix", [data, indices, starts, shape]:
@@ -109,11 +150,8 @@ def _decode(value: Any, archive: Any) -> Any:
             return getattr(jaxmargin, name)(**parameters)
         case "splitter", [name, parameters] if name in _SPLITTERS:
             return getattr(sklearn.model_selection, name)(**parameters)
-        case "estimator", [name, state] if name in _ESTIMATORS:
-            # Parameters that a later release adds keep their defaults.
-            model = getattr(jaxmargin, name)()
-            model.__setstate__(state)
-            return model
+        case "estimator", [name, sections] if name in FITTED:
+            return _estimator(name, sections, version)
     raise ValueError(f"unknown entry {kind!r}")
 
 
@@ -124,6 +162,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
     try:
         with draft.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
             np.savez(file, *arrays, header=np.frombuffer(header.encode(), np.uint8), allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
@@ -136,13 +176,14 @@ def load(path: str | os.PathLike[str]) -> Any:
     """The estimator that `model.save(path)` wrote, in this release or any earlier one, on any device."""
     with open(path, "rb") as file:
         try:
-            with np.lib.npyio.NpzFile(file) as archive:
-                header = json.loads(archive["header"].tobytes())
+            with zipfile.ZipFile(file) as archive:
+                header = json.loads(_read(archive, "header").tobytes())
                 if header["format"] != FORMAT:
                     raise ValueError("it has another format")
                 if header["version"] <= VERSION:
-                    return _decode(["estimator", header["model"]], archive)
-        except (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
+                    return _decode(["estimator", header["model"]], archive, header["version"])
+        # Damage can reach any error of zipfile, of its decompressors, or of NumPy's parser.
+        except Exception as error:
             raise ValueError(
                 f"{os.fspath(path)} is not a jaxmargin model, or is truncated or damaged: {error}"
             ) from error

@@ -9,15 +9,14 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from .._core import tuning
-from .._core.kernels import BaseKernel, Linear, Precomputed, ProductKernel
+from .._core import arguments, distances, features, programs, tuning
+from .._core.kernels import RBF, BaseKernel, Linear, Precomputed, ProductKernel
 from .._core.sparse import GROUP, SparseRows
 
 _SAMPLE_ROWS = 256
 # Shares of nonzero entries under which sparse products beat dense ones on a CPU.
 _SPARSE_KERNEL, _SPARSE_LINEAR = 0.07, 0.15
 _LARGEST_DENSE_COPY = 2**28
-_ALIGNMENT = 64
 
 
 def bucket(size: int, least: int = 64) -> int:
@@ -27,14 +26,6 @@ def bucket(size: int, least: int = 64) -> int:
     # The offset keeps round numbers away from the edges, and rows of a matrix out of one cache set.
     step = 1 << (size.bit_length() - 4)
     return size - 64 + -(size - 64) % step + 64
-
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """JAX on a CPU uses an aligned array in place, and copies any other."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def dense(matrix: Any) -> np.ndarray:
@@ -57,25 +48,40 @@ def _ranges(X: Any) -> tuple[np.ndarray, np.ndarray]:
     return low + high, high - low
 
 
-def _far_centre(sample: Any) -> np.ndarray | None:
-    """The middle of each column that lies far from zero for its spread, if any does."""
+def _has_far_column(sample: Any) -> bool:
     middle, spread = _ranges(sample)
-    far = np.abs(middle) / 8 > spread
-    return np.where(far, middle, 0) if far.any() else None
+    return bool((np.abs(middle) / 8 > spread).any())
+
+
+def centre_of(block: Any) -> np.ndarray:
+    sample = dense(_sample(block)).astype(np.float64, copy=False)
+    # In the dtype of the rows, so that subtracting it takes no conversion.
+    return features.centre_of(sample, np.ones(len(sample), bool)).astype(block.dtype)
+
+
+def has_long_rows(X: Any, kernel: BaseKernel, dtype: Any, centre: Any = 0) -> bool:
+    """Whether inner products about `centre` are too coarse in `dtype` for the distances that the kernel takes."""
+    if not isinstance(kernel, RBF) or X.shape[0] == 0:
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        if scipy.sparse.issparse(X):
+            norms = X.astype(np.float64).power(2).sum(axis=1).max() * np.max(kernel.gamma)
+        else:
+            scales = np.broadcast_to(kernel.gamma, X.shape[1])
+            norms = max((np.square(block - centre) @ scales).max() for block in widened(X))
+    return not norms <= distances.longest(dtype)
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     # For the sparse layout, the columns that the training rows use.
     columns: np.ndarray | None = None
-    # Subtracted in float64, before a cast could lose the digits that tell the rows apart.
-    centre: np.ndarray | None = None
     # For a Gram matrix, whose columns are padded like its rows.
     square: bool = False
 
     @classmethod
     def choose(cls, X: Any, kernel: BaseKernel, *, may_centre: bool, once: bool = False) -> "Layout":
-        """With `once`, the rows are read too few times to repay making dense input sparse."""
+        """With `once`, the rows are read too few times to repay making dense input sparse, or dropping columns."""
         if isinstance(kernel, Precomputed):
             return cls(square=True)
         rows, width = X.shape
@@ -87,46 +93,49 @@ class Layout:
         limit = _LARGEST_DENSE_COPY if tuning.current().serial else tuning.current().memory // 8
         too_wide = sparse and rows * width > limit and density < 1 / 3
         able = isinstance(kernel, ProductKernel) and not np.ndim(getattr(kernel, "gamma", 0))
-        centre = _far_centre(sample) if may_centre and not too_wide else None
-        if able and (too_wide or (faster and centre is None and tuning.current().serial)):
+        if able and faster and not too_wide and may_centre:
+            # Sparse rows cannot be centred, nor subtracted from one another.
+            faster = not _has_far_column(sample) and not has_long_rows(X if sparse else sample, kernel, np.float64)
+        if able and (too_wide or (faster and tuning.current().serial)):
+            if once:
+                return cls(columns=np.arange(width))
             used = np.bincount(X.indices[X.data != 0], minlength=width) if sparse else X.any(axis=0)
             return cls(columns=np.flatnonzero(used))
-        return cls(centre=centre)
-
-    def survives_float32(self, block: Any) -> bool:
-        """Whether the cast keeps these rows apart. No audit could see what it lost."""
-        if self.square or (block.dtype == np.float32 and self.centre is None):
-            return True
-        centre = np.zeros(block.shape[1]) if self.centre is None else self.centre
-        # A sample can clear a column, since all the rows spread at least as far.
-        middle, spread = _ranges(_sample(block))
-        suspects = np.flatnonzero(np.abs(middle - centre) / 64 > spread)
-        if not len(suspects):
-            return True
-        middle, spread = _ranges(block[:, suspects])
-        return not np.any((spread > 0) & (np.abs(middle - centre[suspects]) / 64 > spread))
+        return cls()
 
     @contextlib.contextmanager
     def computing(self, dtype: Any, device: Any = None) -> Iterator[None]:
         """JAX's settings for this layout and dtype, in this thread alone. Sparse loops suit only a CPU."""
+        programs.refuse_if_forked()
         if self.columns is not None:
             device = jax.local_devices(backend="cpu")[0]
-        with jax.enable_x64(dtype == np.float64), jax.default_device(device or jax.config.jax_default_device):  # type: ignore[attr-defined]
+        device = device or jax.config.jax_default_device  # type: ignore[attr-defined]
+        # A solver's state holds NaN and infinity on purpose.
+        with (
+            jax.enable_x64(dtype == np.float64),
+            jax.default_device(device),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+        ):
             yield
 
-    def stack(self, blocks: list[Any], rows: int, dtype: Any) -> Any:
-        """The `blocks` of host rows along a new leading axis, each padded to `rows`."""
+    def stack(self, blocks: list[Any], rows: int, dtype: Any, centres: list[np.ndarray] | None = None) -> Any:
+        """The `blocks` of host rows along a new leading axis, each padded to `rows`.
+
+        `centres` are subtracted before the cast, which could lose the digits that tell the rows apart.
+        """
         if self.columns is not None:
             return self._stack_sparse([scipy.sparse.csr_array(block) for block in blocks], rows, dtype)
-        stacked = _aligned_zeros((len(blocks), rows, rows if self.square else blocks[0].shape[1]), dtype)
+        stacked = arguments.aligned_empty((len(blocks), rows, rows if self.square else blocks[0].shape[1]), dtype)
         with np.errstate(over="ignore"):
-            for place, block in zip(stacked, blocks, strict=True):
+            for k, (place, block) in enumerate(zip(stacked, blocks, strict=True)):
                 block = dense(block)
+                place[block.shape[0] :] = place[:, block.shape[1] :] = 0
                 corner = place[: block.shape[0], : block.shape[1]]
-                if self.centre is None:
+                if centres is None:
                     corner[...] = block
                 else:
-                    np.subtract(block, self.centre, out=corner, casting="same_kind")
+                    np.subtract(block, centres[k], out=corner, casting="same_kind")
         return stacked
 
     def _stack_sparse(self, blocks: list[Any], rows: int, dtype: Any) -> SparseRows:
@@ -164,14 +173,13 @@ class Layout:
         rest = np.sqrt(block.power(2) @ unseen)
         return scipy.sparse.hstack([kept, scipy.sparse.csr_array(rest[:, None])], format="csr")
 
-    def restore(self, w: np.ndarray, b: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """A linear model, or a stack of them, in terms of the caller's features."""
-        w, b = w.astype(np.float64), b.astype(np.float64)
-        if self.columns is not None:
-            full = np.zeros((*w.shape[:-1], width))
-            full[..., self.columns] = w[..., : len(self.columns)]
-            return full, b
-        return w, b if self.centre is None else b - w @ self.centre
+    def widen(self, w: np.ndarray, width: int) -> np.ndarray:
+        """A weight vector, or a stack of them, on the caller's features."""
+        if self.columns is None:
+            return w.astype(np.float64)
+        full = np.zeros((*w.shape[:-1], width))
+        full[..., self.columns] = w[..., : len(self.columns)]
+        return full
 
 
 def padded(vectors: list[np.ndarray], rows: int, dtype: Any) -> np.ndarray:

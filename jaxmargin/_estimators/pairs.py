@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .._core.kernels import Linear
 from .._core.loops import tiles_in
+from .._core.status import Status
 from .duplicates import Merged, first_copies
 from .layout import bucket
 from .progress import Progress
@@ -57,6 +59,13 @@ def _batches(sizes: list[int], width: int, settings: Settings) -> Iterator[tuple
             yield size, batch.tolist()
 
 
+def _walkover(task: Task, X: Any, settings: Settings) -> Solution:
+    """A class without weight loses every vote."""
+    zeros, b = np.zeros(len(task.y)), float(np.sign(task.y.sum()))
+    w = np.zeros(X.shape[1]) if isinstance(settings.kernel, Linear) else None
+    return Solution(zeros, zeros, 0.0, zeros > 0, b, w, zeros + b, Status.CONVERGED, 0.0, 0, np.float32)
+
+
 def solve_pairs(
     X: Any, labels: np.ndarray, members: list[np.ndarray], tasks: list[Task], settings: Settings, progress: Progress
 ) -> list[Solution]:
@@ -68,6 +77,12 @@ def solve_pairs(
         solutions = Workspace(blocks, size, settings, progress).solve([merged[k].task for k in chosen])
         return dict(zip(chosen, solutions, strict=True))
 
+    able = [k for k, task in enumerate(tasks) if (task.y > 0).any() and (task.y < 0).any()]
+    if len(able) < len(tasks):
+        progress.add(len(tasks) - len(able))
+        rest = solve_pairs(X, labels, [members[k] for k in able], [tasks[k] for k in able], settings, progress)
+        fitted = dict(zip(able, rest, strict=True))
+        return [fitted.get(k) or _walkover(task, X, settings) for k, task in enumerate(tasks)]
     first = np.arange(len(labels)) if settings.layout.square else first_copies(X, labels)
     merged = [Merged(first, rows, task) for rows, task in zip(members, tasks, strict=True)]
     sizes = padded_sizes([len(pair.rows) for pair in merged])

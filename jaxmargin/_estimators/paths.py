@@ -16,6 +16,7 @@ from .solving import Settings, Solution, Task, Workspace
 class Split(NamedTuple):
     # The weight of every row in this split's fits.
     weights: np.ndarray
+    train: np.ndarray
     test: np.ndarray
 
 
@@ -25,9 +26,7 @@ def _follow(workspace: Workspace, y: np.ndarray, weights: list[np.ndarray], Cs: 
     starts, last = [np.zeros(len(y))] * len(weights), None
     for c in np.argsort(Cs):
         if last is not None:
-            starts = [
-                next_start(np.abs(fit.coef), (fit.coef != 0) & ~fit.free, Cs[c] / Cs[last]) for fit in found[last]
-            ]
+            starts = [next_start(fit.iterate, (fit.coef != 0) & ~fit.free, Cs[c] / Cs[last]) for fit in found[last]]
         found[c], last = (
             workspace.solve([Task(y, Cs[c] * own, start) for own, start in zip(weights, starts, strict=True)]),
             c,
@@ -39,8 +38,7 @@ def _other_scores(X: Any, rows: np.ndarray, others: np.ndarray, fits: list[Solut
     """The scores of `fits` on `others`, which are outside the `rows` that they were made on."""
     b, coef = np.array([fit.b for fit in fits]), np.array([fit.coef for fit in fits]).T
     if isinstance(settings.kernel, Linear):
-        w, b = settings.layout.restore(np.array([fit.w for fit in fits]), b, X.shape[1])
-        return (linear_scores(X[others], w) + b).T
+        return (linear_scores(X[others], np.array([fit.w for fit in fits])) + b).T
     if settings.layout.square:
         return (X[np.ix_(others, rows)] @ coef + b).T
     dtype = np.result_type(*{fit.dtype for fit in fits})

@@ -1,23 +1,44 @@
 """The two Perceptrons as estimators. Several classes are learned one against the rest."""
 
+import dataclasses
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
+from .._core.loops import tiles_in
 from .._core.status import Status
 from .._perceptron import epochs
-from .base import ROW_FORMAT, Classifier, class_weights, encode, require_weighted_classes, sample_weights
+from .._perceptron.result import Carries, PerceptronResult
+from .base import Classifier, class_weights, encode, sample_weights, weighted_classes
 from .progress import Progress, warn_unless_converged
 from .scoring import linear_scores
 from .training import Schedule, train
 
 _COUNT = [Interval(Integral, 1, None, closed="left")]
 _UNLIMITED = int(epochs.UNLIMITED)
+
+
+def _models(classes: np.ndarray) -> int:
+    return 1 if len(classes) == 2 else len(classes)
+
+
+def _weights(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    if given is None:
+        return np.zeros(shape)
+    weights = check_array(np.atleast_1d(given), dtype=np.float64, ensure_2d=False, input_name=name)
+    if weights.shape != shape and (1, *weights.shape) != shape:
+        raise ValueError(f"{name} must have shape {shape} for these classes and features, not {weights.shape}.")
+    return weights.reshape(shape)
+
+
+def _means(average: dict[str, Any]) -> tuple[Any, Any]:
+    rounds, sums = average["rounds"], (average["w_sum"], average["b_sum"])
+    run = PerceptronResult(average["w"], average["b"], rounds, rounds, rounds, rounds, sums=sums)
+    return run.w_mean, run.b_mean
 
 
 class _PerceptronBase(Classifier):
@@ -45,54 +66,74 @@ class _PerceptronBase(Classifier):
     warm_start: bool
     verbose: bool | int
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, passes: int, updates: int = _UNLIMITED) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, inits: tuple[Any, Any], passes: int, updates: int) -> None:
         with self._kept_on_failure():
             self._validate_params()
-            X, y = validate_data(self, X, y, **ROW_FORMAT)
+            X, y = self._validated(X, y)
             classes, labels = encode(y)
-            weights = sample_weights(sample_weight, y) * class_weights(self.class_weight, classes, y)[labels]
-            require_weighted_classes(classes, labels, weights)
-            resumed = self.warm_start and hasattr(self, "_w") and np.array_equal(classes, self.classes_)
-            self._reset(classes, X.shape[1], keep_weights=resumed and self._w.shape[1] == X.shape[1])
+            weights, class_weight = sample_weights(sample_weight, y), class_weights(self.class_weight, classes, y)
+            weighted = weighted_classes(classes, labels, weights * class_weight[labels])
+            start = self._start(classes, X.shape[1], *inits, resume=self.warm_start)
             seed = np.uint32(check_random_state(self.random_state).randint(2**31)) if self.shuffle else None
-            self._learn(X, labels, weights, seed, passes, updates)
+            self.classes_ = classes
+            self._learn(X, labels, weights, class_weight, start, seed, passes, updates)
+            # Under the mean of the others' scores, a class is never predicted.
+            if not weighted.all():
+                self.coef_[~weighted] = self.coef_[weighted].mean(axis=0)
+                self.intercept_[~weighted] = self.intercept_[weighted].mean() - max(1, np.abs(self.intercept_).max())
 
-    def _reset(self, classes: np.ndarray, width: int, keep_weights: bool = False) -> None:
-        models = 1 if len(classes) == 2 else len(classes)
-        self.classes_ = classes
-        if not keep_weights:
-            self._w, self._b = np.zeros((models, width)), np.zeros(models)
-        self._w_sum, self._b_sum = np.zeros((models, width)), np.zeros(models)
-        self.mistakes_, self.rounds_, self.last_mistake_ = np.zeros((3, models), np.int64)
+    def _start(self, classes: np.ndarray, width: int, w: Any = None, b: Any = None, *, resume: bool) -> Any:
+        """Runs with no rounds yet, from the given weights, or if they `resume` from the present ones, or from zero."""
+        models = _models(classes)
+        same = np.array_equal(classes, getattr(self, "classes_", classes))
+        if resume and same and np.size(getattr(self, "coef_", ())) == models * width:
+            kept = self._kept_average() or {"w": self.coef_, "b": getattr(self, "intercept_", None)}
+            w, b = kept["w"] if w is None else w, kept["b"] if b is None else b
+        zero: Any = np.zeros(models, np.int64)
+        w, b = _weights(w, "coef", (models, width)), _weights(b, "intercept", (models,))
+        sums = (np.zeros_like(w), np.zeros_like(b)) if getattr(self, "average", False) else None
+        return PerceptronResult(w, b, zero, zero, zero, zero.astype(np.int32), sums=sums)
+
+    def _kept_average(self) -> dict[str, Any] | None:
+        """The last weights and their sums, if `coef_` and `intercept_` are still the means of those."""
+        average = getattr(self, "_average", None)
+        return average if average and all(map(np.array_equal, _means(average), (self.coef_, self.intercept_))) else None
+
+    def _resumed(self, width: int) -> Any:
+        """The runs so far."""
+        _weights(getattr(self, "coef_", None), "coef_", (len(self.rounds_), width))
+        totals = {"mistakes": self.mistakes_, "rounds": self.rounds_, "last_mistake": self.last_mistake_}
+        run = dataclasses.replace(self._start(self.classes_, width, resume=True), **totals)
+        if run.sums is None:
+            return run
+        average = self._kept_average() or {"w_sum": run.sums[0], "b_sum": run.sums[1], "rounds": 0}
+        carries = Carries.none(*run.sums)._replace(rounds=(average["rounds"] - self.rounds_).astype(float))
+        return dataclasses.replace(run, sums=(average["w_sum"], average["b_sum"]), carries=carries)
 
     def _learn(
-        self, X: Any, labels: np.ndarray, weights: np.ndarray, seed: Any, passes: int, updates: int = _UNLIMITED
+        self, X: Any, labels: np.ndarray, weights: np.ndarray, class_weight: np.ndarray, start: Any, *limits: Any
     ) -> None:
-        """Go on from the kept state."""
-        positives = [1] if len(self.classes_) == 2 else range(len(self.classes_))
-        average = bool(getattr(self, "average", False))
-        schedule = Schedule(self._until_clean, bool(self.fit_intercept), average, seed, passes, updates)
-        with Progress(type(self).__name__, len(positives), self.verbose) as progress:
-            run, columns = train(X, labels, positives, self.eta0 * weights, self._w, self._b, schedule, progress)
+        """Go on from `start`. The `limits` are a `Schedule`'s seed, passes and updates."""
+        schedule = Schedule(self._until_clean, bool(self.fit_intercept), start.sums is not None, *limits)
+
+        def steps(model: int) -> np.ndarray:
+            # Against the rest, as in scikit-learn, only the class itself is weighted.
+            own, rest = (1, class_weight[0]) if len(class_weight) == 2 else (model, 1.0)
+            return weights * np.where(labels == own, self.eta0 * class_weight[own], -self.eta0 * rest)
+
+        with Progress(type(self).__name__, len(start.b), self.verbose) as progress:
+            run: Any = train(X, steps, start, schedule, progress)
         if np.any(run.status == Status.INVALID_INPUT):
             raise ValueError(f"The scores overflow {X.dtype}. Scale the features.")
-        self._absorb(run, columns, int(np.count_nonzero(weights)))
-
-    def _absorb(self, run: Any, columns: Any, rows_in_use: int) -> None:
-        w, used = self._w.copy(), self._w[0, columns].size
-        w[:, columns] = run.w[:, :used]
-        if run.sums is not None:
-            added = self._w * run.rounds[:, None]
-            added[:, columns] = run.sums[0][:, :used]
-            self._w_sum, self._b_sum = self._w_sum + added, self._b_sum + run.sums[1]
-        self._w, self._b = w, run.b.astype(np.float64)
-        self.last_mistake_ = np.where(run.mistakes > 0, self.rounds_ + run.last_mistake, self.last_mistake_)
-        self.mistakes_, self.rounds_ = self.mistakes_ + run.mistakes, self.rounds_ + run.rounds
-        self.n_iter_ = int(-(-run.rounds.max() // max(rows_in_use, 1)))
+        self.mistakes_, self.rounds_, self.last_mistake_ = run.mistakes, run.rounds, run.last_mistake
+        longest = int(np.argmax(played := run.rounds - start.rounds))
+        self.n_iter_ = int(tiles_in(played[longest], int(np.count_nonzero(steps(longest))) or 1))
         self.status_ = Status(int(run.status.max()))
-        self.coef_, self.intercept_ = self._w, self._b
-        if run.sums is not None and self.rounds_.all():
-            self.coef_, self.intercept_ = self._w_sum / self.rounds_[:, None], self._b_sum / self.rounds_
+        self.coef_, self.intercept_, self._average = run.w, run.b, None
+        if run.sums is not None:
+            rounds = run.rounds + run.carries.rounds.astype(np.int64)
+            self._average = {"w": run.w, "b": run.b, "w_sum": run.sums[0], "b_sum": run.sums[1], "rounds": rounds}
+            self.coef_, self.intercept_ = _means(self._average)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The score of each row: one for two classes, otherwise one per class."""
@@ -119,7 +160,8 @@ class Perceptron(_PerceptronBase):
         tol: Accepted and unused, as is `n_jobs`: only a clean pass or a limit ends the fit.
         shuffle: Whether the cycle is in a random order, drawn from `random_state`, or in the given one.
         eta0: A factor on every update.
-        class_weight: A factor on the updates from each class's rows, or "balanced".
+        class_weight: A factor on the updates from each class's rows, or "balanced". With several classes, it
+            applies only in that class's own run against the rest.
         warm_start: Whether `fit` starts from the last weights.
         verbose: Whether to show progress even when not on a terminal.
 
@@ -159,9 +201,11 @@ class Perceptron(_PerceptronBase):
         self.warm_start = warm_start
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row's weight is a factor on its updates; zero leaves it out."""
-        self._fit(X, y, sample_weight, self.max_iter, self.max_updates)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, coef_init: Any = None, intercept_init: Any = None
+    ) -> Self:
+        """A row's weight is a factor on its updates; zero leaves it out. The inits are the weights to start from."""
+        self._fit(X, y, sample_weight, (coef_init, intercept_init), self.max_iter, self.max_updates)
         warn_unless_converged(self.status_)
         return self
 
@@ -207,29 +251,33 @@ class OnlinePerceptron(_PerceptronBase):
         self.warm_start = warm_start
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row's weight is a factor on its updates; zero leaves it out."""
-        self._fit(X, y, sample_weight, self.epochs)
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, coef_init: Any = None, intercept_init: Any = None
+    ) -> Self:
+        """A row's weight is a factor on its updates; zero leaves it out. The inits are the weights to start from."""
+        self._fit(X, y, sample_weight, (coef_init, intercept_init), self.epochs, _UNLIMITED)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Play one round per row, in the given order. The first call needs all the `classes` to come."""
-        first = not hasattr(self, "classes_")
+        first = not hasattr(self, "rounds_")
         with self._kept_on_failure():
             self._validate_params()
             if isinstance(self.class_weight, str):
                 raise ValueError("class_weight='balanced' needs all the labels at once. Pass the weights as a dict.")
             if first and classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
-            X, y = validate_data(self, X, y, reset=first, **ROW_FORMAT)
+            X, y = self._validated(X, y, reset=first)
             if first:
                 check_classification_targets(y)
-                self._reset(encode(np.unique(classes))[0], X.shape[1])
+                self.classes_ = encode(np.unique(classes))[0]
+                self.mistakes_, self.rounds_, self.last_mistake_ = np.zeros((3, _models(self.classes_)), np.int64)
             elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
                 raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
             if not (known := np.isin(y, self.classes_)).all():
                 raise ValueError(f"y holds the label {y[~known][0]}, which is not among the classes {self.classes_}.")
             labels = np.searchsorted(self.classes_, y)
             class_weight = class_weights(self.class_weight, self.classes_, self.classes_)
-            self._learn(X, labels, sample_weights(sample_weight, y) * class_weight[labels], None, 1)
+            weights, start = sample_weights(sample_weight, y), self._resumed(X.shape[1])
+            self._learn(X, labels, weights, class_weight, start, None, 1, _UNLIMITED)
         return self

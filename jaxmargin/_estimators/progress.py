@@ -28,8 +28,17 @@ class ConvergenceWarning(status.ConvergenceWarning, sklearn.exceptions.Convergen
 
 
 def warn_unless_converged(ending: Status) -> None:
+    """Call from `fit`. scikit-learn's users filter its warning by class, by first words or by module: match each."""
     if ending != Status.CONVERGED:
-        warnings.warn(f"{ending.name}: {ending.message}", ConvergenceWarning, stacklevel=4)
+        caller = sys._getframe(2)
+        warnings.warn_explicit(
+            f"Solver terminated early ({ending.name}). {ending.message}",
+            ConvergenceWarning,
+            caller.f_code.co_filename,
+            caller.f_lineno,
+            module=sklearn.exceptions.__name__,
+            registry=caller.f_globals.setdefault("__warningregistry__", {}),
+        )
 
 
 class Progress:

@@ -10,7 +10,7 @@ from .._core import lanes, programs, tuning
 from .._core.expansion import expand
 from .._core.kernels import BaseKernel
 from .._core.tuning import Tuning
-from .layout import Layout, bucket, padded, widened
+from .layout import Layout, bucket, centre_of, has_long_rows, padded, widened
 
 # Entries of new rows, and kernel values, in one call: the first bounds memory and the second the wait.
 _CHUNK_ENTRIES = 2**24
@@ -24,13 +24,12 @@ def linear_scores(X: Any, w: np.ndarray) -> np.ndarray:
     return np.concatenate([block @ w.T for block in widened(X, least_rows=4 * len(w))])
 
 
-@functools.partial(jax.jit, static_argnames="tuning")
-def _score(kernel: BaseKernel, vectors: Any, coef: jax.Array, new: Any, tuning: Tuning) -> jax.Array:
+@programs.jit("tuning", "careful")
+def _score(kernel: BaseKernel, vectors: Any, coef: jax.Array, new: Any, tuning: Tuning, careful: bool) -> jax.Array:
     def one_group(group: Any) -> jax.Array:
         vectors, coef, new = group
-        return expand(kernel, vectors, coef, new, tuning, (coef != 0).any(axis=1))
+        return expand(kernel, vectors, coef, new, tuning, (coef != 0).any(axis=1), careful=careful)
 
-    programs.make_room()
     return lanes.map_lanes(one_group, (vectors, coef, new), 1)
 
 
@@ -46,17 +45,36 @@ class Scorer:
     def _layout(self) -> Layout:
         return Layout.choose(self._vectors, self._kernel, may_centre=self._kernel.shift_invariant)
 
+    @functools.cached_property
+    def _centres(self) -> list[np.ndarray] | None:
+        """What to subtract before rounding to float32."""
+        return [centre_of(self._vectors)] if self._kernel.shift_invariant and self._layout.columns is None else None
+
+    @functools.cached_property
+    def _precisions(self) -> list[tuple[Any, bool]]:
+        """The dtypes to try, each with whether distances must be taken with care."""
+        centre = self._centres[0] if self._centres else 0
+        if not has_long_rows(self._vectors, self._kernel, np.float32, centre):
+            return [(dtype, False) for dtype in dict.fromkeys([self._dtype, np.float64])]
+        return [(np.float64, True)]
+
+    def _stack(self, blocks: list[Any], rows: int, dtype: Any) -> Any:
+        centres = self._centres * len(blocks) if self._centres and dtype == np.float32 else None
+        return self._layout.stack(blocks, rows, dtype, centres)
+
     def _place(self, dtype: Any) -> tuple[BaseKernel, Any, Any]:
         if dtype not in self._placed:
             blocks = [self._vectors[group] for group in self._groups]
             rows = bucket(max(block.shape[0] for block in blocks))
             coef = np.stack([padded(list(self._coef[group].T), rows, dtype).T for group in self._groups])
             kernel = self._kernel.checked(jax.ShapeDtypeStruct(self._vectors.shape, dtype))
-            self._placed[dtype] = jax.device_put((kernel, self._layout.stack(blocks, rows, dtype), coef))
+            self._placed[dtype] = jax.device_put((kernel, self._stack(blocks, rows, dtype), coef))
         return self._placed[dtype]
 
     def __call__(self, X: Any) -> np.ndarray:
         """The sums, indexed by group, row of X and column."""
+        if not len(self._coef):
+            return np.zeros((len(self._groups), X.shape[0], self._coef.shape[1]))
         width = X.shape[1] if self._layout.columns is None else 64
         vectors = len(self._coef)
         outputs = len(self._groups) * self._coef.shape[1]
@@ -68,9 +86,9 @@ class Scorer:
 
     def _chunk(self, X: Any, size: int) -> np.ndarray:
         rows = 1 if size == 1 else bucket(size, least=16)
-        for dtype in dict.fromkeys([self._dtype, np.float64]):
+        for dtype, careful in self._precisions:
             with self._layout.computing(dtype):
-                sums = _score(*self._place(dtype), self._layout.stack([X], rows, dtype), tuning.current())
+                sums = _score(*self._place(dtype), self._stack([X], rows, dtype), tuning.current(), careful)
             found = np.asarray(sums)[:, : X.shape[0]]
             if np.isfinite(found).all():
                 return found

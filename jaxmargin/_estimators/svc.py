@@ -8,12 +8,12 @@ import scipy.sparse
 import sklearn.svm
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from .._core.kernels import RBF, BaseKernel, Linear, Polynomial, Precomputed, Sigmoid
 from .._core.status import Status
 from . import pairs
-from .base import ROW_FORMAT, Classifier, class_weights, encode, require_weighted_classes, sample_weights
+from .base import Classifier, class_weights, count_rows, encode, sample_weights, weighted_classes
 from .layout import Layout, dense, widened
 from .progress import Progress, warn_unless_converged
 from .scoring import Scorer, linear_scores
@@ -45,6 +45,7 @@ class SVC(Classifier):
 
     Attributes:
         status_: The worst `Status` of any pair of classes. A fit warns unless it is `CONVERGED`.
+        gamma_: The gamma that was used, as a number, if the kernel has one.
         gap_: The largest relative duality gap of any pair; NaN for an indefinite kernel.
     """
 
@@ -144,7 +145,7 @@ class SVC(Classifier):
             check_consistent_length(X, y)
             X, y = (check_array(dense(self.kernel(X, X)), input_name="kernel(X, X)"), column_or_1d(y, warn=True))
         else:
-            X, y = validate_data(self, X, y, **ROW_FORMAT)
+            X, y = self._validated(X, y)
         if isinstance(self._kernel_for(1), Precomputed):
             if scipy.sparse.issparse(X):
                 raise TypeError("A precomputed kernel must be dense, not sparse.")
@@ -172,7 +173,7 @@ class SVC(Classifier):
             classes, labels = encode(y)
             class_weight = class_weights(self.class_weight, classes, y)
             weights = sample_weights(sample_weight, y) * class_weight[labels]
-            require_weighted_classes(classes, labels, weights)
+            weighted_classes(classes, labels, weights)
             settings = self._settings_for(rows, self._gamma_for(rows), weights > 0)
             cost = weights if settings.hard else self.C * weights
 
@@ -193,7 +194,10 @@ class SVC(Classifier):
             self.classes_, self.class_weight_ = classes, class_weight
             # As fitted, whatever set_params does later.
             self._kernel: Any = self.kernel if self._host_kernel else settings.kernel
-            self._training_input = X if self._host_kernel else None
+            if self._host_kernel:
+                self._training_input = X
+            else:
+                self.__dict__.pop("_training_input", None)
             self.shape_fit_ = getattr(X, "shape", (len(y),)) if self._host_kernel else rows.shape
             self._keep(rows, labels, list(members), solutions, settings)
         warn_unless_converged(self.status_)
@@ -212,9 +216,7 @@ class SVC(Classifier):
         support, dual_coef = pairs.pack(labels, classes, members, [solution.coef for solution in solutions])
         intercept, self._w = np.array([solution.b for solution in solutions]), None
         if isinstance(settings.kernel, Linear):
-            w = np.array([solution.w for solution in solutions])
-            w, intercept = settings.layout.restore(w, intercept, X.shape[1])
-            self._w = self._sign * w
+            self._w = self._sign * np.array([solution.w for solution in solutions])
         self.support_ = support.astype(np.int32)
         self.n_support_ = np.bincount(labels[support], minlength=classes).astype(np.int32)
         self.support_vectors_ = (
@@ -227,7 +229,7 @@ class SVC(Classifier):
         self.fit_status_ = int(self.status_ != Status.CONVERGED)
         self.gap_ = float(np.max([solution.gap for solution in solutions]))
         self._dtype = np.result_type(*{solution.dtype for solution in solutions}).name
-        self._build_scorer()
+        self._scorer = self._new_scorer()
 
     @property
     def _sign(self) -> int:
@@ -238,14 +240,14 @@ class SVC(Classifier):
         ends = np.cumsum(self.n_support_).tolist()
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
-    def _build_scorer(self) -> None:
-        self._scorer, kernel = None, self._kernel
-        if isinstance(kernel, BaseKernel) and not isinstance(kernel, Linear | Precomputed):
-            # With both classes in one sum, their terms cancel as it goes, which keeps its rounding error small.
-            mixed = [np.argsort(np.arange(len(self.support_)) * 0.618 % 1)]
-            blocks: list[Any] = mixed if len(self.classes_) == 2 else self._class_blocks()
-            coef = dense(self.dual_coef_).T
-            self._scorer = Scorer(self.support_vectors_, coef, blocks, kernel, self._dtype)
+    def _new_scorer(self) -> Scorer | None:
+        kernel = self._kernel
+        if not isinstance(kernel, BaseKernel) or isinstance(kernel, Linear | Precomputed):
+            return None
+        # With both classes in one sum, their terms cancel as it goes, which keeps its rounding error small.
+        mixed = [np.argsort(np.arange(len(self.support_)) * 0.618 % 1)]
+        blocks: list[Any] = mixed if len(self.classes_) == 2 else self._class_blocks()
+        return Scorer(self.support_vectors_, dense(self.dual_coef_).T, blocks, kernel, self._dtype)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_scorer"}
@@ -253,7 +255,7 @@ class SVC(Classifier):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if hasattr(self, "support_"):
-            self._build_scorer()
+            self._scorer = self._new_scorer()
 
     @property
     def coef_(self) -> Any:
@@ -261,12 +263,33 @@ class SVC(Classifier):
         check_is_fitted(self, "classes_")
         if self._w is None:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        return type(self.dual_coef_)(self._w) if scipy.sparse.issparse(self.dual_coef_) else self._w
+        sparse = scipy.sparse.issparse(self.dual_coef_)
+        coef = type(self.dual_coef_)(self._w) if sparse else self._w.view()
+        (coef.data if sparse else coef).flags.writeable = False
+        return coef
+
+    @property
+    def gamma_(self) -> Any:
+        check_is_fitted(self, "classes_")
+        if not hasattr(self._kernel, "gamma"):
+            raise AttributeError("gamma_ is only available when the kernel has a gamma")
+        return self._kernel.gamma
+
+    @property
+    def _gamma(self) -> Any:
+        """Where scikit-learn keeps it, and where programs written for that look."""
+        return getattr(self, "gamma_", 0.0)
 
     def _pair_scores(self, X: Any) -> np.ndarray:
         """The score of each row for each pair, positive for the pair's first class."""
         if getattr(self, "_training_input", None) is not None:
+            expected = count_rows(X), self.shape_fit_[0]
             X = check_array(dense(self._kernel(X, self._training_input)), input_name="kernel(X, X_train)")
+            if X.shape != expected:
+                raise ValueError(
+                    f"kernel(X, X_train) must have a row for each new row and a column for each training row, "
+                    f"shape {expected}, not {X.shape}."
+                )
         else:
             X = self._new_rows(X)
         if self._w is not None:

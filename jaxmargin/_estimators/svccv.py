@@ -1,5 +1,10 @@
 """The support vector classifier with C and gamma chosen by cross-validation."""
 
+import copy
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -9,27 +14,44 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils._param_validation import Interval
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.status import Status
 from . import pairs
-from .base import Classifier, class_weights, encode, require_weighted_classes, sample_weights
+from .base import Classifier, class_weights, encode, sample_weights, weighted_classes
 from .paths import Split, held_out_scores
 from .progress import Progress, warn_unless_converged
+from .schema import FITTED
 from .svc import SVC
 
 _OWN_PARAMETERS = ("Cs", "gammas", "cv", "scoring", "refit")
 
 
 class _Judged(SVC):
-    """Shows a scorer the scores that a fit gave its held-out rows."""
+    """Shows a scorer one setting on one split. It knows its held-out scores, and is fitted if asked for more."""
 
+    held_out: Any
     known: np.ndarray
+    fitted: Callable[[], SVC]
 
     def _pair_scores(self, X: Any) -> np.ndarray:
-        if (X.shape[0] if hasattr(X, "shape") else len(X)) != len(self.known):
-            raise ValueError("A scorer for SVCCV must call the estimator on the rows that it is given.")
-        return self.known
+        return self.known if X is self.held_out else self.fitted()._pair_scores(X)
+
+    def __getattr__(self, name: str) -> Any:
+        if "fitted" in vars(self) and (name in FITTED["SVC"].values() or name in ("_scorer", "_training_input")):
+            return getattr(self.fitted(), name)
+        raise AttributeError(f"'SVC' object has no attribute {name!r}")
+
+
+def _weight_argument(scorer: Any, weights: Any) -> dict[str, Any]:
+    """As in `GridSearchCV`, a scorer that takes no weights is warned about and called without them."""
+    if weights is None:
+        return {}
+    if "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters:
+        return {"sample_weight": weights}
+    warnings.warn(f"The scoring {scorer} does not support sample_weight, so its scores are unweighted.", stacklevel=2)
+    return {}
 
 
 class SVCCV(Classifier):
@@ -109,6 +131,15 @@ class SVCCV(Classifier):
     def __sklearn_tags__(self) -> Tags:
         return self._svc().__sklearn_tags__()
 
+    # Only the splitter can ask for groups.
+    __metadata_request__fit: ClassVar[dict[str, Any]] = {"groups": False}
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """What this estimator asks for, and the `groups` that its splitter does."""
+        splitting = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(splitter=self.cv if hasattr(self.cv, "split") else None, method_mapping=splitting)
+
     def _grid(self, rows: Any) -> tuple[np.ndarray, list[Any], list[float]]:
         Cs = np.logspace(-2, 3, int(self.Cs)) if isinstance(self.Cs, Integral) else np.asarray(self.Cs, np.float64)
         if Cs.ndim != 1 or not Cs.size or not (np.isfinite(Cs) & (Cs > 0)).all():
@@ -141,13 +172,25 @@ class SVCCV(Classifier):
                 raise ValueError("cv gave no split whose test rows have any weight.")
             scorer = check_scoring(template, self.scoring)
 
-            def judge(scores: np.ndarray, test: np.ndarray) -> float:
-                template.known = scores
+            given = X if template._host_kernel or hasattr(X, "columns") else rows
+
+            def judge(scores: np.ndarray, split: Split, **setting: Any) -> float:
+                judged, test = copy.copy(template), split.test
                 if self.scoring is None:
                     # The same as the scorer, whose checks would take longer than a warm fit.
-                    return float(np.average(template.predict(scores) == y[test], weights=weights[test]))
-                extra = {} if sample_weight is None else {"sample_weight": weights[test]}
-                return scorer(template, _safe_indexing(X if template._host_kernel else rows, test), y[test], **extra)
+                    judged.held_out = judged.known = scores
+                    return float(np.average(judged.predict(scores) == y[test], weights=weights[test]))
+
+                def part(chosen: np.ndarray) -> Any:
+                    square = template.__sklearn_tags__().input_tags.pairwise
+                    return rows[np.ix_(chosen, split.train)] if square else _safe_indexing(given, chosen)
+
+                def fitted() -> SVC:
+                    return self._svc(**setting).fit(part(split.train), y[split.train], weights[split.train])
+
+                vars(judged).update(setting, held_out=part(test), known=scores, fitted=functools.cache(fitted))
+                extra = _weight_argument(scorer, None if sample_weight is None else weights[test])
+                return scorer(judged, judged.held_out, y[test], **extra)
 
             grades = np.empty((len(Cs), len(gammas), len(splits)))
             statuses = np.empty((len(Cs), len(gammas)), np.int32)
@@ -157,7 +200,9 @@ class SVCCV(Classifier):
                     settings = template._settings_for(rows, gamma, weights > 0)
                     scores, statuses[:, g] = held_out_scores(rows, labels, splits, Cs, settings, progress)
                     for s, split in enumerate(splits):
-                        grades[:, g, s] = [judge(one, split.test) for one in scores[s]]
+                        grades[:, g, s] = [
+                            judge(one, split, C=C, gamma=gamma) for C, one in zip(Cs, scores[s], strict=True)
+                        ]
 
             self._report(Cs, named_gammas, grades.reshape(-1, len(splits)), statuses.ravel())
             self.C_, self.gamma_ = self.best_params_["C"], gammas[self.best_index_ % len(gammas)]
@@ -182,8 +227,8 @@ class SVCCV(Classifier):
         weights = weights * class_weight[labels]
         if len(present) < 2:
             raise ValueError("A training split holds only one class. Use a stratified splitter, or fewer folds.")
-        require_weighted_classes(classes[present], np.searchsorted(present, labels[train]), weights[train])
-        return Split(weights, test)
+        weighted_classes(classes[present], np.searchsorted(present, labels[train]), weights[train])
+        return Split(weights, train, test)
 
     def _report(self, Cs: np.ndarray, gammas: list[Any], grades: np.ndarray, statuses: np.ndarray) -> None:
         params = [{"C": float(C), "gamma": gamma} for C in Cs for gamma in gammas]
@@ -222,3 +267,11 @@ class SVCCV(Classifier):
     def predict(self, X: Any) -> np.ndarray:
         """The predictions of `best_estimator_`."""
         return self._refitted().predict(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score of `best_estimator_` by `scoring`."""
+        model = self._refitted()
+        if self.scoring is None:
+            return model.score(X, y, sample_weight)
+        scorer = check_scoring(model, self.scoring)
+        return scorer(model, X, y, **_weight_argument(scorer, sample_weight))

@@ -10,17 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._core import arguments, faults, features, gram, lanes, loops, orders, programs
+from .._core import arguments, derivatives, faults, features, gram, lanes, loops, orders, programs
 from .._core.faults import Fault
 from .._core.kernels import BaseKernel, Linear
+from .._core.numerics import add_carefully
 from .._core.screening import screen
 from .._core.shards import Shards
 from .._core.status import Status
 from .._core.tuning import Tuning
 from . import rounds
-from .result import PerceptronResult
+from .result import Carries, PerceptronResult
 from .rounds import Model
 
+_NO_DERIVATIVE = (
+    "A Perceptron run cannot be differentiated, since it jumps with each mistake. Use svm, or hold the run fixed "
+    "with jax.lax.stop_gradient."
+)
 _LEAST_CHUNK = 256
 UNLIMITED = np.int32(np.iinfo(np.int32).max)
 
@@ -57,6 +62,7 @@ class _Tally(NamedTuple):
     last_mistake: jax.Array
     coef: jax.Array | None
     sums: tuple[jax.Array, jax.Array] | None
+    carries: Carries | None
     counts: jax.Array | None
     mistaken: jax.Array | None
 
@@ -106,7 +112,7 @@ def _play_chunk(
     )
     if tally.coef is not None:
         new = new._replace(coef=tally.coef.at[rows].add(moves, mode="drop"))
-    if tally.sums is not None:
+    if tally.sums is not None and tally.carries is not None:
         # An update stays in w for its own round and each later one.
         lasting = moves * (count + 1 - jnp.cumsum(played, dtype=jnp.int32)).astype(moves.dtype)
         length = count.astype(moves.dtype)
@@ -115,7 +121,11 @@ def _play_chunk(
         else:
             total = (length * tally.coef).at[rows].add(lasting, mode="drop")
         b_total = length * tally.model.b + (jnp.sum(lasting) if options.bias else 0)
-        new = new._replace(sums=(tally.sums[0] + total, tally.sums[1] + b_total))
+        uncounted = (count - (new.rounds - tally.rounds).astype(count.dtype)).astype(moves.dtype)
+        w = add_carefully(tally.sums[0], tally.carries.w, total)
+        b = add_carefully(tally.sums[1], tally.carries.b, b_total)
+        carries = Carries(w[1], b[1], *add_carefully(*tally.carries[2:], uncounted))
+        new = new._replace(sums=(w[0], b[0]), carries=carries)
     if tally.counts is not None:
         new = new._replace(counts=tally.counts.at[rows].add(updated.astype(tally.counts.dtype), mode="drop"))
     if tally.mistaken is not None:
@@ -174,6 +184,7 @@ def _run_lane(
         init.last_mistake,
         coef=blank[0] if dual else None,
         sums=init.sums if options.average else None,
+        carries=(init.carries or Carries.none(*blank)) if options.average else None,
         counts=jnp.zeros(n, zero.dtype) if options.record else None,
         mistaken=jnp.zeros(options.recorded_epochs * chunks * chunk, bool) if options.recorded_epochs else None,
     )
@@ -223,16 +234,15 @@ def _run_lane(
     fault = faults.first({**found, Fault.OVERFLOW: found.get(Fault.OVERFLOW, False) | overflow})
     result = PerceptronResult(
         None if dual else tally.model.w, tally.model.b, tally.mistakes, tally.rounds, tally.last_mistake, status,
-        coef=tally.coef, sums=tally.sums, counts=tally.counts, mistaken=mistaken,
+        coef=tally.coef, sums=tally.sums, counts=tally.counts, mistaken=mistaken, carries=tally.carries,
     )  # fmt: skip
     status = jnp.where(fault > 0, jnp.int32(Status.INVALID_INPUT), status)
     return dataclasses.replace(faults.spoil(result, fault > 0), status=status), fault
 
 
-@functools.partial(jax.jit, static_argnames="options")
+@programs.jit("options")
 def run(X: Any, kernel: BaseKernel, lane: Lane, options: Options) -> tuple[PerceptronResult, jax.Array]:
     """The result and its fault. `lane.seeds` is still the key."""
-    programs.make_room()
     tuning, (n, width), linear = options.tuning, X.shape, isinstance(kernel, Linear)
     fits = n * n * X.dtype.itemsize <= tuning.memory
 
@@ -246,7 +256,7 @@ def run(X: Any, kernel: BaseKernel, lane: Lane, options: Options) -> tuple[Perce
         if not linear:
             used = jnp.any(many.where & (many.weights > 0), axis=0)
             rows, _, flaws = screen(source, kernel, used, Shards(), centre=kernel.shift_invariant)
-            source = gram.build(rows, kernel, Shards(), tuning, store=fits and lanes.count(many) >= 3)
+            source = gram.build(rows, kernel, Shards(), tuning, store=fits and lanes.count(many) >= 3, original=source)
         together = max(1, min(at_once(0), lanes.count(many)))
         return lanes.map_lanes(lambda lane: _run_lane(source, flaws, lane, together, options), many, together)
 
@@ -256,5 +266,6 @@ def run(X: Any, kernel: BaseKernel, lane: Lane, options: Options) -> tuple[Perce
 
     if lane.seeds is not None:
         lane = lane._replace(seeds=orders.seeds(lane.seeds, n))
-    result, fault = lanes.run_sharing(run_all, lists_at_once, (X, kernel), lane)
+    play = functools.partial(lanes.run_sharing, run_all, lists_at_once)
+    result, fault = derivatives.without_derivative(_NO_DERIVATIVE, play, (X, kernel), lane)
     return dataclasses.replace(result, kernel=kernel), fault

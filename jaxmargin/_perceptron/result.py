@@ -1,15 +1,32 @@
 """What a Perceptron run returns."""
 
 import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from .._core import arguments, faults
 from .._core.faults import Fault
 from .._core.kernels import BaseKernel, Linear
 from .._core.status import HasStatus, Status
+
+
+class Carries(NamedTuple):
+    """What keeps a mean exact on a stream of any length."""
+
+    # The digits that the sums of w and of b have no room for.
+    w: jax.Array
+    b: jax.Array
+    # The number of rounds in those sums, less `rounds`, and the digits that this has no room for.
+    rounds: jax.Array
+    rounds_carried: jax.Array
+
+    @classmethod
+    def none(cls, w: Any, b: Any) -> "Carries":
+        return cls(*(part.__array_namespace__().zeros_like(part) for part in (w, b, b, b)))
 
 
 @jax.tree_util.register_dataclass
@@ -27,6 +44,7 @@ class PerceptronResult(HasStatus):
         kernel: The kernel that was used.
         coef: For a kernel Perceptron, the signed sum of each row's updates.
         sums: With `average`, the sums over all rounds of `w` (or `coef`) and of `b`, each taken after its round.
+        carries: With `average`, what `sums` and `rounds` have no room for.
         counts: With `record`, the mistakes on each row in this call.
         mistaken: With `record`, online, a flag for each place in each epoch's order in this call.
     """
@@ -42,12 +60,35 @@ class PerceptronResult(HasStatus):
     sums: tuple[jax.Array, jax.Array] | None = None
     counts: jax.Array | None = None
     mistaken: jax.Array | None = None
+    carries: Carries | None = None
 
     def _mean(self, part: int, start: jax.Array | None) -> jax.Array | None:
         if self.sums is None or start is None:
             return None
-        rounds = self.rounds.astype(start.dtype).reshape(self.rounds.shape + (1,) * (start.ndim - self.rounds.ndim))
-        return jnp.where(rounds > 0, self.sums[part] / jnp.maximum(rounds, 1), start)
+        carries = self.carries or Carries.none(*self.sums)
+        rounds = self.rounds.astype(start.dtype) + carries.rounds + carries.rounds_carried
+        rounds = rounds.reshape(rounds.shape + (1,) * (start.ndim - rounds.ndim))
+        xp = start.__array_namespace__()
+        return xp.where(rounds > 0, (self.sums[part] + carries[part]) / xp.maximum(rounds, 1), start)
+
+    def resumed(self, dtype: Any, average: bool) -> "PerceptronResult":
+        """The state that a run in `dtype` goes on from."""
+        assert self.w is not None
+        start = dataclasses.replace(
+            self, w=self.w.astype(dtype), b=self.b.astype(dtype), sums=None, counts=None, mistaken=None, carries=None
+        )
+        if not average or self.sums is None:
+            return start
+
+        def recast(total: Any, carried: Any) -> tuple[Any, Any]:
+            wide = np.promote_types(total.dtype, dtype)
+            rounded = (total.astype(wide) + carried.astype(wide)).astype(dtype)
+            return rounded, ((total.astype(wide) - rounded.astype(wide)) + carried.astype(wide)).astype(dtype)
+
+        carries = self.carries or Carries.none(*self.sums)
+        pairs = (self.sums[0], carries.w), (self.sums[1], carries.b), carries[2:]
+        w, b, rounds = (pair if pair[0].dtype == dtype else recast(*pair) for pair in pairs)
+        return dataclasses.replace(start, sums=(w[0], b[0]), carries=Carries(w[1], b[1], *rounds))
 
     @property
     def w_mean(self) -> jax.Array | None:
@@ -85,7 +126,7 @@ def online_init(
         raise ValueError(f"w must be a vector, not shape {weights.shape}.")
     if isinstance(record, bool):
         raise TypeError("record must be the number of rows in each chunk, since it sets the shape of counts.")
-    weights = jnp.asarray(weights, arguments.float_dtype(weights.dtype))
+    weights = jnp.asarray(arguments.owned(weights, arguments.float_dtype(weights.dtype)))
     bias = jnp.asarray(arguments.scalar(b, "b", weights.dtype))
     zero, invalid = jnp.zeros((), arguments.count_dtype()), faults.not_finite((weights, bias))
     start = PerceptronResult(
@@ -98,5 +139,6 @@ def online_init(
         sums=(jnp.zeros_like(weights), jnp.zeros_like(bias)) if average else None,
         counts=None if record is None else jnp.zeros(record, zero.dtype),
         mistaken=None if record is None else jnp.zeros(epochs * record, bool),
+        carries=Carries.none(weights, bias) if average else None,
     )
     return faults.conclude(start, faults.first({Fault.INIT: invalid}))

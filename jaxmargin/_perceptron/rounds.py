@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._core import features, loops
+from .._core import features, loops, single_kernel
 from .._core.gram import Gram
 from .._core.numerics import inner, matmul, short_dot
 from .._core.sparse import SparseRows
@@ -75,7 +75,7 @@ def row_by_row(X: Any, model: Model, rows: jax.Array | None, steps: jax.Array, b
     def row_at(place: jax.Array) -> jax.Array:
         return place if rows is None else loops.at(rows, place)
 
-    def next_mistake(model: Model, after: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def next_mistake(model: Model, after: jax.Array, loop: Any = loops.while_loop) -> tuple[jax.Array, jax.Array]:
         def look(seen: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             row = row_at(seen[0] + 1)
             return seen[0] + 1, (
@@ -85,7 +85,7 @@ def row_by_row(X: Any, model: Model, rows: jax.Array | None, steps: jax.Array, b
         def correct(seen: tuple[jax.Array, jax.Array]) -> jax.Array:
             return (seen[0] < count) & ~is_mistake(loops.at(steps, seen[0]), seen[1])
 
-        return loops.while_loop(correct, look, look((after, model.b)))
+        return loop(correct, look, look((after, model.b)))
 
     def update(carry: tuple[Any, Model, jax.Array]) -> tuple[Any, Model, jax.Array]:
         (place, score), model, updated = carry
@@ -96,12 +96,8 @@ def row_by_row(X: Any, model: Model, rows: jax.Array | None, steps: jax.Array, b
         learned = learn(model, loops.at(steps, place), score, add, bias)
         return next_mistake(learned, place), learned, loops.put(updated, place, model.allowance > 0)
 
-    def play(model: Model) -> tuple[Model, jax.Array]:
-        start = next_mistake(model, jnp.int32(-1)), model, jnp.zeros(count, bool)
-        return loops.while_loop(lambda carry: carry[0][0] < count, update, start)[1:]
-
-    small = sparse or model.w.size <= loops.SINGLE_KERNEL_LENGTH
-    return loops.single_kernel(play, model) if small else play(model)
+    start = next_mistake(model, jnp.int32(-1), single_kernel.while_loop), model, jnp.zeros(count, bool)
+    return single_kernel.while_loop(lambda carry: carry[0][0] < count, update, start)[1:]
 
 
 def gathered(X: jax.Array, model: Model, rows: jax.Array, steps: jax.Array, bias: bool) -> tuple[Model, jax.Array]:

@@ -115,5 +115,4 @@ def _starting_point(init: PerceptronResult, X: Any, kernel: BaseKernel, average:
     if average and init.sums is None:
         raise ValueError("average=True needs an init that has averages: pass average=True there too.")
     w = arguments.vector(init.w, "init.w", X.shape[1], X.dtype, per="feature")
-    b, sums = jax.tree.map(lambda leaf: leaf.astype(X.dtype, copy=False), (init.b, init.sums if average else None))
-    return dataclasses.replace(init, w=w, b=b, sums=sums, counts=None, mistaken=None)
+    return dataclasses.replace(init, w=w).resumed(X.dtype, average)

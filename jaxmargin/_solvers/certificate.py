@@ -12,14 +12,17 @@ from .problem import Audit, Point, Problem
 
 
 class Certificate(NamedTuple):
+    # The model to report has `scale` times coef and the scores, plus `offset`. `norm` is ‖w‖² before that.
     offset: jax.Array
-    # The factor on coef, the scores and the offset that gives the model to report.
     scale: jax.Array
+    norm: jax.Array
     margin: jax.Array
     primal: jax.Array
     dual: jax.Array
     gap: jax.Array
     violation: jax.Array
+    # How much rounding may hide of the violation.
+    error: jax.Array
 
     @classmethod
     def blank(cls, like: jax.Array) -> "Certificate":
@@ -30,9 +33,28 @@ def certify(problem: Problem, point: Point, audit: Audit) -> Certificate:
     """Without concavity there is no duality, and `margin`, `primal` and `gap` are NaN."""
     bracket = _conic_bracket if problem.conic else _box_bracket
     offset, scale, margin, primal, dual = bracket(problem, point, audit)
-    gap = jnp.where(jnp.isinf(primal), 1, jnp.maximum(primal - dual, 0) / jnp.maximum(primal, tiny(primal)))
+    gap = relative_gap(primal, dual)
     margin, primal, gap = (jnp.where(audit.definite, value, jnp.nan) for value in (margin, primal, gap))
-    return Certificate(offset, scale, margin, primal, dual, gap, problem.violation(point.coef, scale * point.scores))
+    offset, scores, errors = scale * offset, scale * point.scores, scale * audit.errors
+    violation = problem.violation(point.coef, scores)
+    error = problem.violation(point.coef, scores, errors) - violation
+    if problem.conic:
+        margins = problem.linear * (scores + offset)
+        least, lowest = (problem.shards.min(jnp.where(problem.used, m, jnp.inf)) for m in (margins, margins - errors))
+        error = jnp.maximum(error, 2 * (least - lowest))
+    return Certificate(offset, scale, audit.primal_norm, margin, primal, dual, gap, violation, error)
+
+
+def relative_gap(primal: jax.Array, dual: jax.Array) -> jax.Array:
+    return jnp.where(jnp.isinf(primal), 1, jnp.maximum(primal - dual, 0) / jnp.maximum(primal, tiny(primal)))
+
+
+def certifies(problem: Problem, certificate: Certificate) -> tuple[jax.Array, jax.Array]:
+    """Whether the violation is small enough, and whether the gap is, with rounding error counted."""
+    tol, gap, error = problem.tol, certificate.gap, certificate.error
+    # A conic gap is twice the relative distance of the margin from the best, which tol must bound.
+    closed = gap / 2 + error / 2 <= tol if problem.conic else gap <= 10 * tol
+    return certificate.violation + error <= tol, closed
 
 
 def _box_bracket(problem: Problem, point: Point, audit: Audit) -> tuple[jax.Array, ...]:
@@ -49,13 +71,8 @@ def _least_primal(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.A
     At large C, a margin that falls short of 1 by tol costs far more than scaling it up does.
     """
 
-    def prices(scale: jax.Array) -> tuple[jax.Array, jax.Array]:
-        shortfall = problem.linear - scale * scores
-        return shortfall, jnp.where(shortfall > 0, problem.upper, jnp.where(shortfall < 0, problem.lower, 0))
-
     def objective(scale: jax.Array) -> jax.Array:
-        shortfall, price = prices(scale)
-        return scale**2 * norm / 2 + problem.shards.sum(price * shortfall)
+        return scale**2 * norm / 2 + problem.loss(scale * scores)
 
     # Bisect on the bits of the scale, which lands on the kink exactly.
     bits = 8 * scores.dtype.itemsize
@@ -65,7 +82,7 @@ def _least_primal(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.A
         low, high = bracket
         middle = low + ((high - low) >> 1)
         scale = lax.bitcast_convert_type(middle, scores.dtype)
-        rising = scale * norm >= problem.shards.sum(prices(scale)[1] * scores)
+        rising = scale * norm >= problem.shards.sum(problem.prices(problem.linear - scale * scores) * scores)
         return jnp.where(rising, low, middle), jnp.where(rising, middle, high)
 
     low, high = (lax.bitcast_convert_type(jnp.asarray(end, scores.dtype), integer) for end in (2.0**-16, 2.0**16))

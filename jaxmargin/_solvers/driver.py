@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from .._core import loops
 from .._core.status import Status
-from .certificate import Certificate, certify
+from .certificate import Certificate, certifies, certify
 from .problem import Method, Point, Problem
 
 RUNNING = -1
@@ -18,6 +18,8 @@ _PATIENCE = 3
 class State(NamedTuple):
     point: Point
     certificate: Certificate
+    # At the last audit, the rounding error of the scores that it looked at closely.
+    errors: jax.Array
     status: jax.Array
     steps: jax.Array
     # The violation at which to ask for a certificate, and the step at which to ask anyway.
@@ -32,6 +34,7 @@ def start(method: Method, space: Any, problem: Problem, init: jax.Array | None, 
     return State(
         point=method.start(space, problem, None if init is None else problem.feasible(init)),
         certificate=Certificate.blank(problem.linear),
+        errors=jnp.zeros_like(problem.linear),
         status=jnp.where(invalid, jnp.int32(Status.INVALID_INPUT), jnp.int32(RUNNING)),
         steps=jnp.int32(0),
         target=problem.aim * problem.tol,
@@ -74,21 +77,18 @@ def _next_audit(method: Method, problem: Problem, steps: jax.Array) -> jax.Array
 def _audit(method: Method, space: Any, problem: Problem, state: State) -> State:
     point, audit = method.audit(space, problem, state.point)
     certificate = certify(problem, point, audit)
-    violation, tol = certificate.violation, problem.tol
-
-    stationary = violation + audit.error <= tol
-    # A conic gap is twice the relative distance of the margin from the best, which tol must bound.
-    closed = certificate.gap / 2 + audit.error / 2 <= tol if problem.conic else certificate.gap <= 10 * tol
+    violation, error, tol = certificate.violation, certificate.error, problem.tol
+    stationary, closed = certifies(problem, certificate)
     converged = stationary & audit.consistent & (closed | ~audit.definite)
     broken = problem.shards.any(problem.used & ~jnp.isfinite(point.scores)) | ~jnp.isfinite(audit.dual_norm)
 
-    floor = audit.error / 8
-    wanted = jnp.where(stationary & audit.consistent, violation / 4, problem.aim * (tol - audit.error))
+    floor = error / 8
+    wanted = jnp.where(stationary & audit.consistent, violation / 4, problem.aim * (tol - error))
     if problem.conic:
         # The method measures its violation before the rescaling to canonical form, which can double it.
         wanted = jnp.where(state.arrived & audit.consistent, jnp.minimum(wanted, state.target / 2), wanted)
     target = jnp.maximum(wanted, floor)
-    lost_in_rounding = violation <= jnp.where(audit.error > tol, audit.error, floor)
+    lost_in_rounding = violation <= jnp.where(error > tol, error, floor)
     # Arriving again would change nothing, unless the target comes down.
     strikes = state.strikes + (lost_in_rounding | (state.arrived & (target >= 0.9 * state.target))).astype(jnp.int32)
     endings = {
@@ -104,6 +104,7 @@ def _audit(method: Method, space: Any, problem: Problem, state: State) -> State:
     return state._replace(
         point=point,
         certificate=certificate,
+        errors=jnp.where(audit.checked, audit.errors, 0),
         status=status,
         target=target,
         next_audit=_next_audit(method, problem, state.steps),

@@ -101,10 +101,10 @@ def _solve_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
 
 
 def _consistent(problem: Problem, coef: jax.Array, mismatch: jax.Array, tol: jax.Array) -> jax.Array:
-    """Whether w is Xᵀcoef but for `mismatch`, and coef sums to zero, well within `tol`."""
+    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol`."""
     mass = problem.shards.sum(jnp.abs(coef))
     balanced = not problem.balanced or jnp.abs(problem.shards.sum(coef)) <= (tol / 100 + epsilon(coef)) * mass
-    return balanced & (jnp.sum(mismatch**2) <= tol / 10 * mass)
+    return balanced & (mismatch <= tol / 10 * mass)
 
 
 def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
@@ -114,7 +114,7 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> t
     free = problem.free(coef)
 
     gradient = w - _implied(design, problem, coef)
-    settled = _consistent(problem, coef, gradient, problem.tol / 100)
+    settled = _consistent(problem, coef, jnp.sum(gradient**2), problem.tol / 100)
     regulariser = jnp.ones_like(w)
     if problem.balanced:
         gradient = jnp.append(gradient, -shards.sum(coef))
@@ -164,8 +164,12 @@ def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]
         mass = shards.sum(jnp.abs(coef))
     implied = _implied(design, problem, coef)
     primal_norm, dual_norm = jnp.sum(w * w), jnp.sum(implied * implied)
-    consistent = _consistent(problem, point.coef, w - implied, problem.tol)
-    error = 2 * epsilon(w) * (1 + jnp.linalg.norm(design.magnitudes * w))
+    # A feature that the dtype cannot resolve looks useless, and its share of Xᵀcoef is all rounding.
+    rounding = shards.sum(jnp.where(coef != 0, epsilon(w) * coef * jnp.sqrt(design.norms), 0) ** 2) / 4
+    consistent = _consistent(problem, point.coef, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
+    scores = features.times(design.X, w)
+    terms = jnp.minimum(jnp.linalg.norm(design.magnitudes * w), jnp.sqrt(design.norms) * jnp.sqrt(primal_norm))
+    errors = epsilon(w) * (1 + terms + jnp.abs(scores))
 
     unbounded = jnp.bool(False)
     if problem.conic:
@@ -173,5 +177,5 @@ def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]
         reach, radius = (resolution(w.dtype) * mass, jnp.sqrt(shards.max(jnp.where(problem.used, design.norms, 0))))
         unbounded = (mass > 0) & (jnp.sqrt(dual_norm) <= reach * radius / 2)
         unbounded &= jnp.all(jnp.abs(implied) <= reach * design.magnitudes)
-    point = Point(coef, features.times(design.X, w), point.work)
-    return point, Audit(primal_norm, dual_norm, error, consistent, jnp.bool(True), unbounded)
+    verdict = Audit(primal_norm, dual_norm, errors, problem.used, consistent, jnp.bool(True), unbounded)
+    return Point(coef, scores, point.work), verdict

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._core import loops
+from .._core import loops, single_kernel
 from .._core.numerics import epsilon, short_max, tiny
 
 
@@ -108,16 +108,11 @@ def iterate(
 
 def solve(sub: Subproblem, max_steps: int, *, balanced: bool, serial: bool, unroll: int) -> jax.Array:
     """The coef at which the violation is within `sub.target`, or after `max_steps`."""
-
-    def run(sub: Subproblem) -> jax.Array:
-        access = Access(
-            positions=jnp.arange(sub.coef.shape[0], dtype=f"int{8 * sub.coef.dtype.itemsize}"),
-            row=lambda index: loops.at(sub.block, index),
-            entries=lambda index, *vectors: [loops.at(vector, index) for vector in vectors],
-            largest=short_max if serial else jnp.max,
-        )
-        return iterate(
-            sub, access, max_steps, balanced=balanced, loop=functools.partial(loops.while_loop, unroll=unroll)
-        )
-
-    return loops.single_kernel(run, sub) if serial else run(sub)
+    access = Access(
+        positions=jnp.arange(sub.coef.shape[0], dtype=f"int{8 * sub.coef.dtype.itemsize}"),
+        row=lambda index: loops.at(sub.block, index),
+        entries=lambda index, *vectors: [loops.at(vector, index) for vector in vectors],
+        largest=short_max if serial else jnp.max,
+    )
+    loop = single_kernel.while_loop if serial else functools.partial(loops.while_loop, unroll=unroll)
+    return iterate(sub, access, max_steps, balanced=balanced, loop=loop)

@@ -25,6 +25,8 @@ class Problem:
     linear: jax.Array
     lower: jax.Array
     upper: jax.Array
+    # What each variable's nonzero bound lost when it was rounded to this dtype, and will get back.
+    excess: jax.Array
     tol: jax.Array
     max_steps: jax.Array
     balanced: bool = dataclasses.field(metadata=_STATIC)
@@ -48,10 +50,31 @@ class Problem:
         residual = self.linear - scores
         return jnp.where(coef < self.upper, residual, -jnp.inf), jnp.where(coef > self.lower, -residual, -jnp.inf)
 
-    def violation(self, coef: jax.Array, scores: jax.Array) -> jax.Array:
-        """The KKT violation, as LIBSVM defines it. It is negative when the conditions hold with slack."""
-        up, down = map(self.shards.max, self.pulls(coef, scores))
+    def violation(self, coef: jax.Array, scores: jax.Array, errors: Any = None) -> jax.Array:
+        """The KKT violation, as LIBSVM defines it, or the most that it can be if the scores have these `errors`.
+
+        It is negative when the conditions hold with slack.
+        """
+        pulls = self.pulls(coef, scores)
+        if errors is not None:
+            pulls = jax.tree.map(lambda pull: jnp.where(pull == -jnp.inf, pull, pull + errors), pulls)
+        up, down = map(self.shards.max, pulls)
         return up + down if self.balanced else jnp.maximum(up, down)
+
+    def slack(self, coef: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The violation, and how far each score can move without raising it."""
+        violation, (up, down) = self.violation(coef, scores), self.pulls(coef, scores)
+        if not self.balanced:
+            return violation, violation - jnp.maximum(up, down)
+        return violation, jnp.minimum(self.shards.max(up) - up, self.shards.max(down) - down)
+
+    def prices(self, shortfall: jax.Array) -> jax.Array:
+        """The slope of each row's primal loss, where its score falls short of `linear` by this much."""
+        return jnp.where(shortfall > 0, self.upper, jnp.where(shortfall < 0, self.lower, 0))
+
+    def loss(self, scores: jax.Array) -> jax.Array:
+        """The primal loss of a model with these scores, its offset included."""
+        return self.shards.sum(self.prices(self.linear - scores) * (self.linear - scores))
 
     def offset(self, coef: jax.Array, scores: jax.Array) -> jax.Array:
         """The multiplier of the equality, which is the bias."""
@@ -86,6 +109,8 @@ class Point(NamedTuple):
     coef: jax.Array
     scores: jax.Array
     work: Any
+    # If the scores are a running sum, the sum of the squared sizes of its terms.
+    travel: Any = None
 
 
 class Audit(NamedTuple):
@@ -94,8 +119,9 @@ class Audit(NamedTuple):
     # ‖w‖² of the model behind the scores, and coef K coef. They differ if the method keeps its own w.
     primal_norm: jax.Array
     dual_norm: jax.Array
-    # How much rounding may hide of the violation.
-    error: jax.Array
+    # A bound on the rounding error of each score, and whether it is close or only generous.
+    errors: jax.Array
+    checked: jax.Array
     # Whether coef is feasible and matches the scores.
     consistent: jax.Array
     # Whether the objective is concave, as far as can be told.

@@ -36,14 +36,14 @@ def default_max_steps(rows: int) -> int:
 
 
 def start(gram: Stored, problem: Problem, init: jax.Array | None) -> Point:
-    coef, scores = gram_audit.first_scores(gram, problem, init)
-    zeros, zero = jnp.zeros_like(coef), jnp.zeros((), coef.dtype)
+    zeros, zero = jnp.zeros_like(problem.linear), jnp.zeros((), problem.linear.dtype)
     largest = problem.shards.max(jnp.where(problem.used, jnp.abs(gram.diagonal), 0))
-    return Point(coef, scores, Work(zeros, zeros, zero, jnp.where(largest > 0, largest, 1), zero))
+    work = Work(zeros, zeros, zero, jnp.where(largest > 0, largest, 1), zero)
+    return gram_audit.first_point(gram, problem, init, work)
 
 
 def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
-    coef, scores, work = point
+    coef, scores, work, travel = point
     momentum = work.age / (work.age + 3)
     residual = jnp.where(problem.used, problem.linear - scores - momentum * work.score_move - work.offset, 0)
     wish = coef + (momentum * work.move + residual / work.curvature)
@@ -73,6 +73,7 @@ def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> tup
             jnp.maximum(_RELAX * work.curvature, least),
             work.offset + shift * work.curvature,
         ),
+        travel + problem.shards.combine(gram_audit.squared_size(move, gram.reach)),
     )
     retry = point._replace(work=work._replace(curvature=jnp.maximum(_TIGHTEN * work.curvature, curvature)))
     point = loops.select(curvature > work.curvature, retry, accepted)

@@ -38,7 +38,7 @@ def _is_whole(gram: Gram) -> bool:
 def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     slots = 0 if _is_whole(gram) else cache.slots_for(gram, problem.memory)
     kept = jnp.full(gram.tuning.working_set(gram.size, gram.entry_cost) // 2, gram.size, jnp.int32)
-    return Point(*gram_audit.first_scores(gram, problem, init), Work(kept, cache.empty(gram, slots) if slots else None))
+    return gram_audit.first_point(gram, problem, init, Work(kept, cache.empty(gram, slots) if slots else None))
 
 
 def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
@@ -110,7 +110,8 @@ def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> tuple
         new_scores, rows = cache.add_product(gram, rows, point.scores, ids, change, free, urgency)
     if not whole:
         kept = _keep(ids, free, change != 0)
-    point = Point(shards.put(point.coef, ids, solved), new_scores, Work(kept, rows))
+    travel = point.travel + gram_audit.squared_size(change, shards.take(gram.reach, ids))
+    point = Point(shards.put(point.coef, ids, solved), new_scores, Work(kept, rows), travel)
     return point, ~jnp.any(change != 0) | ~(problem.violation(point.coef, point.scores) > target)
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._core import arguments, faults, lanes, loops
+from .._core import arguments, derivatives, faults, lanes, loops, programs
 from .._core.faults import Fault
 from .._core.kernels import BaseKernel, Linear
 from .._core.numerics import tiny
@@ -18,6 +18,7 @@ from . import stages
 from .plan import Lane, Plan, arrange
 
 _LINEAR = Linear()
+_NO_DERIVATIVE = "cross_validate cannot be differentiated. Use jax.vmap of svm, with each fold as weights."
 
 
 @jax.tree_util.register_dataclass
@@ -47,7 +48,7 @@ class CrossValidation(HasStatus):
 def _held_out(folds: Any, rows: int) -> Any:
     folds = arguments.array(folds, "folds")
     if folds.dtype == bool and folds.ndim == 2 and folds.shape[0] > 0 and folds.shape[1] == rows:
-        return folds
+        return arguments.owned(folds, bool)
     if folds.dtype.kind not in "iu" or folds.shape not in ((), (rows,)):
         raise ValueError(f"folds must be a number of folds, a fold number per row, or a boolean array (folds, {rows}).")
     if faults.is_traced(folds):
@@ -96,7 +97,7 @@ def cross_validate(
     if costs.ndim != 1 or costs.size == 0:
         raise ValueError(f"Cs must be a list of at least one number, not shape {costs.shape}.")
     held_out = _held_out(folds, len(lane.y))
-    return faults.conclude(*sweep(X, kernel, lane._replace(C=costs.astype(lane.y.dtype)), held_out, plan))
+    return faults.conclude(*sweep(X, kernel, lane._replace(C=arguments.owned(costs, lane.y.dtype)), held_out, plan))
 
 
 def next_start(alpha: Any, filled: Any, growth: Any) -> Any:
@@ -108,7 +109,7 @@ def next_start(alpha: Any, filled: Any, growth: Any) -> Any:
     return bounded * growth + (alpha - bounded) * growth ** (bounded.sum() / (alpha.sum() + tiny(alpha)))
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@programs.jit("plan")
 def sweep(X: Any, kernel: BaseKernel, lane: Lane, held_out: jax.Array, plan: Plan) -> tuple[CrossValidation, jax.Array]:
     """`lane.C` lists the Cs."""
 
@@ -117,7 +118,8 @@ def sweep(X: Any, kernel: BaseKernel, lane: Lane, held_out: jax.Array, plan: Pla
         prepared = stages.prepare(*shared, jnp.any(many[0].weights > 0, axis=0), plan, fits)
         return lanes.map_lanes(lambda one: _sweep(prepared, shared[0], one[0], one[1], plan), many, 1)
 
-    return lanes.run_sharing(sweep_all, lambda _: 1, (X, kernel), (lane, held_out))
+    run = functools.partial(lanes.run_sharing, sweep_all, lambda _: 1)
+    return derivatives.without_derivative(_NO_DERIVATIVE, run, (X, kernel), (lane, held_out))
 
 
 def _sweep(
@@ -150,7 +152,7 @@ def _sweep(
             accuracy = jnp.sum(jnp.where(lane.y * scores > 0, judged, 0)) / jnp.sum(judged)
             report = faults.spoil((jnp.where(used, scores, jnp.nan), accuracy, fit.dual, fit.gap, fit.steps), fault > 0)
             status = jnp.where(fault > 0, jnp.int32(Status.INVALID_INPUT), fit.status)
-            return (fit.alpha, fit.support & ~fit.free, C), (*report, status, fault)
+            return (fit.iterate, fit.support & ~fit.free, C), (*report, status, fault)
 
         return loops.scan(fit_next, (jnp.zeros_like(lane.y), jnp.zeros_like(used), costs[0]), costs)[1]
 

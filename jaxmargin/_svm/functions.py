@@ -1,7 +1,6 @@
 """The public SVM functions."""
 
 import dataclasses
-import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._core import arguments, faults, lanes
+from .._core import arguments, faults, lanes, programs
 from .._core.kernels import BaseKernel, Linear
 from . import gradients, stages
 from .plan import Lane, Plan, arrange
@@ -19,7 +18,7 @@ from .result import SVMResult
 _LINEAR = Linear()
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@programs.jit("plan")
 def fit(X: Any, kernel: BaseKernel, lane: Lane, plan: Plan) -> tuple[SVMResult, jax.Array]:
     def solve_all(shared: tuple[Any, BaseKernel], many: Lane) -> stages.Outcome:
         prepared = stages.prepare(*shared, jnp.any(many.weights > 0, axis=0), plan, lanes.count(many))
@@ -109,9 +108,10 @@ def max_margin(
 
     `where` masks the rows to use. The other arguments are those of `svm`.
     """
-    X = arguments.matrix(X)
+    X = arguments.array(X, "X")
+    used = None if where is None else arguments.mask(where, len(X))
     arranged = arrange(
-        X, y, C=np.inf, kernel=kernel, bias=bias, weights=arguments.mask(where, X.shape[0]), tol=tol,
+        X, y, C=np.inf, kernel=kernel, bias=bias, weights=used, tol=tol,
         solver=solver, init=None, max_steps=max_steps, hard=True, memory=memory, axis_name=axis_name,
     )  # fmt: skip
     return faults.conclude(*fit(*arranged))

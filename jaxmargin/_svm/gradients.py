@@ -83,10 +83,11 @@ def _changes(plan: Plan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, outco
     sound = (fit.status != int(Status.INVALID_INPUT)) & (fit.status != int(Status.NOT_SEPARABLE))
     used, support, free = sound & (inputs.weights > 0), sound & fit.support, sound & fit.free
     y, coef, scores = (jnp.where(used, y, 0), jnp.where(support, fit.coef, 0), jnp.where(used, outcome.scores, 0))
-    filled, ones_on_free = support & ~free, free.astype(y.dtype)
-    count = jnp.maximum(jnp.sum(ones_on_free), 1)
+    filled = support & ~free
+    # The rows that set b. Their shares sum to 1.
     pins = jnp.where(plan.bias & sound & ~jnp.any(free), _bias_pins(fit, y, used, scores), 0)
-    linear = isinstance(inputs.kernel, Linear)
+    shares = free.astype(y.dtype) / jnp.maximum(jnp.sum(free), 1).astype(y.dtype) + pins
+    linear, careful = isinstance(inputs.kernel, Linear), plan.careful and inputs.kernel.shift_invariant
 
     def with_free_coef_fixed(inputs: _Inputs) -> tuple[Any, Any]:
         kernel = inputs.kernel.harmless()
@@ -96,23 +97,25 @@ def _changes(plan: Plan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, outco
             X = gram.finite_part(X / 2 + X.T / 2)
         cost = jnp.where(sound & jnp.isfinite(inputs.C), inputs.C, 0) * jnp.where(filled, inputs.weights, 0)
         moved = coef + y * (cost - lax.stop_gradient(cost))
-        sums = expand(
-            kernel, X, jnp.stack([moved, ones_on_free], axis=1), X, plan.tuning, support, support | (pins > 0)
-        )
+        rows, needed = inputs.X if careful else X, support | (pins > 0)
+        sums = expand(kernel, rows, jnp.stack([moved, shares], axis=1), rows, plan.tuning, needed, needed, careful)
         return (moved, sums[:, 0], matmul(moved, X) if linear else None), (sums[:, 1], X, kernel, origin)
 
-    (_, products, _), (filled_change, push, w_change), (free_sums, X, kernel, origin) = _jvp(
+    (_, products, _), (filled_change, push, w_change), (shared_sums, X, kernel, origin) = _jvp(
         with_free_coef_fixed, inputs, tangents
     )
-    # Spread what the equality demands evenly over the free variables, then solve for the rest.
-    even = -jnp.sum(filled_change) / count if plan.bias else 0
-    space = gram.build(X, kernel, plan.shards, plan.tuning, store=False)
-    free_change = even * ones_on_free + solve_free_block(space, free, -push - even * free_sums, plan.bias, plan.memory)
+    # Share out what the equality demands, then solve for the rest.
+    demand = -jnp.sum(filled_change) if plan.bias else 0
+    space = gram.build(X, kernel, plan.shards, plan.tuning, store=False, original=inputs.X if careful else None)
+    # With none free, the model is smooth only if both pins are copies of one row. `decision` reads the filled copy.
+    takers = jnp.where(support | ~jnp.any(support & (shares > 0)), shares, 0)
+    free_change = demand * takers / jnp.maximum(jnp.sum(takers), 0.5)
+    free_change += solve_free_block(space, free, -push - demand * shared_sums, plan.bias, plan.memory)
     coef_change = filled_change + free_change
 
     b_change = jnp.zeros_like(fit.b)
     if plan.bias:
-        b_change = -jnp.sum(ones_on_free * push + free_sums * free_change) / count - jnp.sum(pins * push)
+        b_change = -jnp.sum(shares * push + shared_sums * free_change)
     if linear:
         w_change += matmul(free_change, X)
         if origin is not None:

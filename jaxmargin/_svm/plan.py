@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Hashable
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from .._core import arguments, kernels, tuning
 from .._core.kernels import BaseKernel, Linear, Precomputed
 from .._core.shards import Shards
@@ -26,6 +28,8 @@ class Lane(NamedTuple):
     tol: Any
     max_steps: Any
     init: Any
+    # What C times each weight lost when it was rounded to the dtype, if the caller will put that back.
+    excess: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Plan:
     solver: str
     bias: bool
     hard: bool
+    # Whether the caller has centred the rows, and whether kernel values must be accurate far from the centre.
+    centred: bool
+    careful: bool
     memory: int
     shards: Shards
     tuning: Tuning
@@ -131,6 +138,9 @@ def make_plan(
         solver=_choose_solver(solver, X, kernel, shards, hard),
         bias=arguments.flag(bias, "bias"),
         hard=hard,
+        centred=False,
+        # float32 can end in STALLED, but float64 has the last word.
+        careful=X.dtype == np.float64,
         memory=choices.memory if memory is None else int(memory),
         shards=shards,
         tuning=choices,
@@ -164,7 +174,7 @@ def arrange(
     if max_steps is None:
         max_steps = plan.method.default_max_steps(X.shape[0] * plan.shards.count)
     if init is not None:
-        init = arguments.vector(getattr(init, "alpha", init), "init", X.shape[0], X.dtype)
+        init = arguments.vector(getattr(init, "iterate", init), "init", X.shape[0], X.dtype)
     lane = Lane(
         y=y,
         C=arguments.scalar(C, "C", X.dtype),

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 
 from .._core.kernels import BaseKernel
-from .._core.status import HasStatus
+from .._core.status import HasStatus, Status
 
 _STATIC = {"static": True}
 
@@ -18,6 +18,8 @@ class SVMResult(HasStatus):
     Attributes:
         alpha: The dual variables, exactly 0 or exactly C·weight at a bound.
         coef: `alpha * y`.
+        iterate: The solver's last `alpha`, which `init` goes on from and `dual` and `violation` describe. A fit
+            without a certificate shrinks `alpha` if that gives a better model.
         support: Whether each `alpha` is positive.
         free: Whether each `alpha` is strictly between its bounds, which puts its row on the margin.
         n_rows: The number of rows that were not left out.
@@ -37,6 +39,7 @@ class SVMResult(HasStatus):
 
     alpha: jax.Array
     coef: jax.Array
+    iterate: jax.Array
     support: jax.Array
     free: jax.Array
     n_rows: jax.Array
@@ -52,3 +55,9 @@ class SVMResult(HasStatus):
     kernel: BaseKernel
     solver: str = dataclasses.field(metadata=_STATIC)
     bias: bool = dataclasses.field(metadata=_STATIC)
+
+    @property
+    def indefinite(self) -> jax.Array:
+        """Whether the kernel was found to be indefinite, so that the fit is only a KKT point."""
+        # Of the fits that have a model, only those lack a primal objective.
+        return (self.status < int(Status.NOT_SEPARABLE)) & (self.primal != self.primal)

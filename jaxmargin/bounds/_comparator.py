@@ -1,22 +1,21 @@
 """The vector u that a bound compares with, measured on the data with room for rounding error."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._core import arguments, faults, features, kernels, loops
+from .._core import arguments, faults, features, kernels, loops, programs
 from .._core.expansion import expand
 from .._core.faults import Fault
 from .._core.kernels import BaseKernel, Linear, Precomputed
 from .._core.numerics import epsilon, matmul, tiny
-from .._core.shards import Shards
 from .._core.status import Status
 from .._core.tuning import Tuning
-from .._decision import Fit
+from .._decision import Fit, model_of
 from .._geometry import squared_radius
+from .._svm.result import SVMResult
 
 
 class Comparator(NamedTuple):
@@ -26,6 +25,8 @@ class Comparator(NamedTuple):
     b: Any
     # Whether it stands for "there is no separator".
     absent: Any
+    # Whether its fit found the kernel indefinite.
+    indefinite: Any = False
 
 
 class Measures(NamedTuple):
@@ -38,20 +39,23 @@ class Measures(NamedTuple):
     fault: jax.Array
 
 
-def comparator(u: Any, X: Any) -> Comparator:
+def comparator(u: Any, X: Any, using: str | None = "last") -> Comparator:
     """From a fit, a vector w or a pair (w, b)."""
     weights: Any
     b: Any
     absent: Any
+    indefinite: Any = False
     if isinstance(u, Fit):
-        kernel, weights, b = u.kernel, u.coef if u.w is None else u.w, u.b
+        kernel, (weights, b) = u.kernel, model_of(u, using)
         absent = u.status == int(Status.NOT_SEPARABLE)
+        if isinstance(u, SVMResult):
+            indefinite = u.indefinite
     else:
         paired = isinstance(u, tuple | list) and len(u) == 2 and arguments.array(u[0], "w").ndim == 1
         kernel, (weights, b), absent = Linear(), u if paired else (u, 0), False
     length, per = (X.shape[1], "feature") if isinstance(kernel, Linear) else (X.shape[0], "row")
     weights = arguments.vector(weights, "u", length, X.dtype, per)
-    return Comparator(kernels.checked(kernel, X), weights, arguments.scalar(b, "b", X.dtype), absent)
+    return Comparator(kernels.checked(kernel, X), weights, arguments.scalar(b, "b", X.dtype), absent, indefinite)
 
 
 def outward(bound: jax.Array) -> jax.Array:
@@ -64,7 +68,7 @@ def summing_error(terms: int, like: jax.Array) -> float:
     return (2 + terms**0.5) * epsilon(like)
 
 
-@functools.partial(jax.jit, static_argnames=("bias", "tuning"))
+@programs.jit("bias", "tuning")
 def measure(X: jax.Array, y: jax.Array, u: Comparator, used: jax.Array, bias: Any, tuning: Tuning) -> Measures:
     """`bias` is None to take it from whether u has one."""
     weights, b = jnp.where(u.absent, 0, u.weights), jnp.where(u.absent, 0, u.b)
@@ -85,7 +89,7 @@ def measure(X: jax.Array, y: jax.Array, u: Comparator, used: jax.Array, bias: An
         Fault.LABELS: faults.bad_labels(y, used),
         Fault.SEPARATOR: faults.not_finite((weights, b)),
         Fault.UNEXPECTED_BIAS: (bias is False) & (b != 0),
-        Fault.INDEFINITE: u.kernel.known_indefinite(),
+        Fault.INDEFINITE: u.kernel.known_indefinite() | u.indefinite,
     }
     if isinstance(u.kernel, Precomputed):
         found[Fault.FEATURES] = jnp.any(used & ~jnp.isfinite(scores))
@@ -120,6 +124,6 @@ def _magnification(kernel: BaseKernel, X: jax.Array, support: jax.Array) -> Any:
         return 1
     if not kernel.shift_invariant:
         return max(getattr(kernel, "degree", 1), 1)
-    centred, _ = features.centred(X, support, Shards())
-    norm = jnp.max(features.squared_norms(kernel.scaled(centred)))
+    centred = features.keep_rows(X - features.centre_of(X, support)[None, :], support)
+    norm = jnp.max(kernel.careful_norms(features.squared_norms(kernel.scaled(centred))))
     return jnp.maximum(kernel.sensitivity(jnp.ones_like(norm), norm, norm) / 2, 1)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._core import arguments, faults, loops, tuning
+from .._core import arguments, faults, loops, programs, tuning
 from .._core.faults import Fault
 from .._core.kernels import Linear
 from .._core.numerics import tiny
@@ -52,7 +52,7 @@ def novikoff(X: ArrayLike, y: ArrayLike, u: Any, *, bias: bool = False, where: A
     return faults.conclude(_novikoff(measures), measures.fault)
 
 
-@jax.jit
+@programs.jit()
 def _novikoff(measures: Measures) -> jax.Array:
     least = jnp.min(measures.margins)
     bound = jnp.where(least > 0, measures.squared_norm / least * measures.squared_radius / least, jnp.inf)
@@ -102,7 +102,7 @@ def hinge(
     return faults.conclude(*_hinge(measures, counts, arguments.flag(tight, "tight")))
 
 
-@functools.partial(jax.jit, static_argnames="tight")
+@programs.jit("tight")
 def _hinge(measures: Measures, counts: jax.Array, tight: bool) -> tuple[jax.Array, jax.Array]:
     counts = jnp.where(measures.margins == jnp.inf, 0, counts)
     spoiled = jnp.issubdtype(counts.dtype, jnp.integer) and jnp.any(counts == jnp.iinfo(counts.dtype).max)
@@ -149,7 +149,7 @@ def best_hinge(
     )
 
 
-@functools.partial(jax.jit, static_argnames=("bias", "tight", "tuning"))
+@programs.jit("bias", "tight", "tuning")
 def _best_hinge(
     X: jax.Array, y: jax.Array, used: jax.Array, epochs: jax.Array, bias: bool, tight: bool, tuning: Tuning
 ) -> tuple[BestHinge, jax.Array]:
@@ -181,7 +181,7 @@ def _best_hinge(
         bounds = _hinge_formula(*terms, tight)
         pick = jnp.argmin(bounds)
         found = bounds[pick], stretches[pick] * fit.w, terms[0][pick], terms[1][pick]
-        return fit.alpha, loops.select(found[0] < best[0], found, best)
+        return fit.iterate, loops.select(found[0] < best[0], found, best)
 
     nothing = passes * rows, jnp.zeros(Z.shape[1], X.dtype), jnp.zeros_like(rows), passes * rows
     _, (bound, u, _, _) = loops.fori_loop(_PATH_POINTS + _REFINEMENTS, visit, (jnp.zeros_like(y), nothing))

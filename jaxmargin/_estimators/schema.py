@@ -1,0 +1,74 @@
+"""What a saved model holds, by name, and how the files of earlier releases map onto that.
+
+The names on the left are the format, and never change within a version. The attributes on the right are free to.
+"""
+
+from typing import Any
+
+import numpy as np
+
+VERSION = 2
+
+_COMMON = {"classes": "classes_", "n_features_in": "n_features_in_", "feature_names_in": "feature_names_in_"}
+_PERCEPTRON = {
+    **_COMMON,
+    "coef": "coef_",
+    "intercept": "intercept_",
+    "mistakes": "mistakes_",
+    "rounds": "rounds_",
+    "last_mistake": "last_mistake_",
+    "n_iter": "n_iter_",
+    "status": "status_",
+    "average": "_average",
+}
+FITTED = {
+    "SVC": {
+        **_COMMON,
+        "class_weight": "class_weight_",
+        "shape_fit": "shape_fit_",
+        "kernel": "_kernel",
+        "support": "support_",
+        "n_support": "n_support_",
+        "support_vectors": "support_vectors_",
+        "dual_coef": "dual_coef_",
+        "intercept": "intercept_",
+        "w": "_w",
+        "n_iter": "n_iter_",
+        "status": "status_",
+        "fit_status": "fit_status_",
+        "gap": "gap_",
+        "dtype": "_dtype",
+    },
+    "SVCCV": {
+        **_COMMON,
+        "C": "C_",
+        "gamma": "gamma_",
+        "cv_results": "cv_results_",
+        "best_index": "best_index_",
+        "best_params": "best_params_",
+        "best_score": "best_score_",
+        "best_estimator": "best_estimator_",
+        "n_splits": "n_splits_",
+    },
+    "Perceptron": _PERCEPTRON,
+    "OnlinePerceptron": _PERCEPTRON,
+}
+
+# Version 1 held each estimator's attributes as they were. The public ones are today's names plus an underscore.
+_PRIVATE_IN_VERSION_1 = {"_kernel": "kernel", "_w": "w", "_dtype": "dtype"}
+
+
+def from_version_1(name: str, state: dict[str, Any], parameters: list[str]) -> dict[str, Any]:
+    state = dict(state)
+    sections: dict[str, Any] = {"parameters": {key: state.pop(key) for key in parameters if key in state}}
+    fitted = {key: state.pop(f"{key}_") for key in FITTED[name] if f"{key}_" in state}
+    if name == "SVC" and fitted:
+        fitted |= {key: state[old] for old, key in _PRIVATE_IN_VERSION_1.items()}
+    if name.endswith("Perceptron") and fitted:
+        last = np.array_equal(fitted["coef"], state["_w"]) and np.array_equal(fitted["intercept"], state["_b"])
+        averaged = not last or (sections["parameters"].get("average") and state["_w_sum"].any())
+        kept = {"w": "_w", "b": "_b", "w_sum": "_w_sum", "b_sum": "_b_sum"}
+        average = {key: state[old] for key, old in kept.items()} | {"rounds": fitted["rounds"]}
+        fitted["average"] = average if averaged else None
+    other = {key: value for key, value in state.items() if not key.startswith("_")}
+    return sections | {"fitted": fitted, "requests": {}, "other": other}
