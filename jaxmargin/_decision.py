@@ -1,33 +1,22 @@
 """Scores of a fitted model on new rows."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ._core import arguments, faults, features, programs, tuning
-from ._core.expansion import expand
-from ._core.kernels import BaseKernel, Precomputed
-from ._core.tuning import Tuning
-from ._perceptron.result import PerceptronResult
-from ._svm.result import SVMResult
-
-Fit = SVMResult | PerceptronResult
-
-
-def model_of(fit: Fit, using: str | None = None) -> tuple[Any, Any]:
-    """w, or coef for a kernel model, and b."""
-    averaged = isinstance(fit, PerceptronResult) and fit.sums is not None
-    if using not in (None, "last", "mean"):
-        raise ValueError(f"using must be 'last' or 'mean', not {using!r}.")
-    if using == "mean" and not averaged:
-        raise ValueError("using='mean' needs a run of online_perceptron with average=True.")
-    if isinstance(fit, PerceptronResult) and averaged and using != "last":
-        return fit.coef_mean if fit.w is None else fit.w_mean, fit.b_mean
-    return fit.coef if fit.w is None else fit.w, fit.b
+from . import _models
+from ._backend import hardware, meshes, programs
+from ._backend.hardware import Hardware
+from ._backend.placement import placed
+from ._checks import arguments, faults
+from ._matrices.rows import DenseRows
+from ._models import Fit, Separator
 
 
+@placed
 def decision(fit: Fit, X_train: ArrayLike | None, X_new: ArrayLike, *, using: str | None = None) -> jax.Array:
     """The score w·x + b, or Σ coefᵢ K(xᵢ, x) + b, of each row of `X_new`. Its sign is the predicted label.
 
@@ -45,38 +34,37 @@ def decision(fit: Fit, X_train: ArrayLike | None, X_new: ArrayLike, *, using: st
     """
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must be the result of an SVM or a Perceptron, not {type(fit).__name__}.")
-    if jnp.ndim(fit.b):
-        raise ValueError("fit holds many lanes. Use jax.vmap(jm.decision, in_axes=(0, None, None)).")
-    X_new = arguments.matrix(X_new, "X_new", may_be_empty=True)
-    weights, b = model_of(fit, using)
-    if fit.w is not None or isinstance(fit.kernel, Precomputed):
-        X_train, width = None, weights.shape[0]
+    model = _models.of_fit(fit, using)
+    X_new = arguments.matrix(X_new, "X_new", may_be_empty=True, may_be_split=True)
+    if model.kernel.explicit or not model.kernel.takes_features:
+        X_train, width = None, len(model.vector)
     elif X_train is None:
         raise ValueError("X_train is needed: a kernel model is a sum over its training rows.")
     else:
         X_train = arguments.matrix(X_train, "X_train")
         width = X_train.shape[1]
-        if X_train.shape[0] != weights.shape[0]:
-            raise ValueError(f"The fit was made on {weights.shape[0]} rows, but X_train has {X_train.shape[0]}.")
+        if X_train.shape[0] != len(model.vector):
+            raise ValueError(f"The fit was made on {len(model.vector)} rows, but X_train has {X_train.shape[0]}.")
     if X_new.shape[1] != width:
         raise ValueError(f"X_new must have {width} columns for this fit, not {X_new.shape[1]}.")
-    return scores(fit.kernel if fit.w is None else None, X_train, weights, b, X_new, tuning.current())
+    scores = _scores_on_own_rows if meshes.leading_split(X_new) else _scores
+    return scores(*model[:3], X_train, X_new, hardware=hardware.current())
 
 
-@programs.jit("tuning")
-def scores(
-    kernel: BaseKernel | None, X: Any, weights: jax.Array, b: jax.Array, X_new: Any, tuning: Tuning
-) -> jax.Array:
-    """Without a kernel, `weights` is w."""
-    dtype = jnp.promote_types(weights.dtype, X_new.dtype)
-    X, weights, b, X_new = jax.tree.map(lambda leaf: leaf.astype(dtype), (X, weights, b, X_new))
+@programs.jit("hardware", only_calls=True)
+def _scores_on_own_rows(*inputs: Any, hardware: Hardware) -> jax.Array:
+    split = meshes.leading_split(inputs[-1])
+    assert split is not None
+    return split.run(functools.partial(_scores, hardware=hardware), inputs, (False, False, False, False, True), True)
+
+
+@programs.jit("hardware")
+def _scores(kernel: Any, vector: jax.Array, b: jax.Array, X: Any, X_new: jax.Array, hardware: Hardware) -> jax.Array:
+    dtype = jnp.promote_types(vector.dtype, X_new.dtype)
+    X, vector, b, X_new = jax.tree.map(lambda leaf: leaf.astype(dtype), (X, vector, b, meshes.whole(X_new)))
     if X_new.shape[0] == 0:
         return jnp.zeros(0, dtype)
     # A failed lane computes on harmless values, so that it adds exactly zero to a gradient that lanes share.
-    failed = faults.not_finite((weights, b))
-    weights = jnp.where(failed, 0, weights)
-    if kernel is None:
-        values = features.times(X_new, weights)
-    else:
-        values = expand(kernel.harmless(), X, weights, X_new, tuning, weights != 0)
-    return jnp.where(failed, jnp.nan, values + b)
+    failed = faults.not_finite((vector, b))
+    model = Separator(kernel.harmless(), jnp.where(failed, 0, vector), b)
+    return jnp.where(failed, jnp.nan, model.sums(DenseRows(X), DenseRows(X_new), hardware) + b)

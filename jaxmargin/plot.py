@@ -6,8 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from ._decision import Fit, decision
-from ._perceptron.result import PerceptronResult
+from ._decision import decision
+from ._models import Fit
+from ._online.result import PerceptronResult
 from ._svm.cross_validation import CrossValidation
 
 _GRID = 200

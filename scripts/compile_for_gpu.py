@@ -32,7 +32,7 @@ import jax.numpy as jnp
 from jax.experimental import topologies
 
 import jaxmargin as jm
-from jaxmargin._core import tuning
+from jaxmargin._backend import hardware
 
 # An H100 SXM with 80 GB, under the names of XLA's GpuDeviceInfoProto.
 H100 = {
@@ -74,7 +74,7 @@ def online(X: jax.Array, y: jax.Array, key: jax.Array) -> jm.PerceptronResult:
 
 
 def calls() -> dict[str, tuple[Any, ...]]:
-    """Each call, then its arguments. Call this after choosing the tuning, since it traces a fit."""
+    """Each call, then its arguments. Call this after choosing the hardware, since it traces a fit."""
     # The shapes of a9a and its test set, and fewer rows for the calls that store a Gram matrix.
     a9a, new, small = ((floats(rows, 123), floats(rows)) for rows in (32_561, 16_281, 8_192))
     C, gamma, Cs = floats(), floats(), floats(16)
@@ -154,8 +154,8 @@ def main() -> int:
     parser.add_argument("--no-pallas", action="store_true", help="use the XLA loops, as other cards do")
     options = parser.parse_args()
     require_wheels()
-    choices = tuning.for_accelerator(80 * 10**9, pallas=tuning.PALLAS_READY and not options.no_pallas)
-    tuning.current = lambda: choices
+    choices = hardware.for_accelerator(80 * 10**9, pallas=hardware.PALLAS_READY and not options.no_pallas)
+    hardware.current = lambda: choices
     known = calls()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no call named {', '.join(unknown)}. Choose from {', '.join(known)}.")

@@ -7,7 +7,7 @@ os.environ.setdefault("MPLBACKEND", "agg")
 import jax
 import pytest
 
-from jaxmargin._core import tuning
+from jaxmargin._backend import hardware
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -34,8 +34,8 @@ def x64():
 @pytest.fixture
 def accelerator_choices(monkeypatch):
     """What an accelerator without the Pallas kernels would do, on whatever device is here."""
-    choices = tuning.for_accelerator(2**32, pallas=False)
-    monkeypatch.setattr(tuning, "current", lambda: choices)
+    choices = hardware.for_accelerator(2**32, pallas=False)
+    monkeypatch.setattr(hardware, "current", lambda: choices)
 
 
 @pytest.fixture(params=["this device", "accelerator"])

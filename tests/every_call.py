@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jaxmargin as jm
-from jaxmargin._core import loops, single_kernel
+from jaxmargin._backend import indexing, loops, single_kernel
 
 KEY, RBF = jax.random.key(0), jm.RBF(0.5)
 RUNS = ("mistakes", "w", "last_mistake", "b", "status", "rounds")
@@ -55,7 +55,7 @@ def check_any_loop():
 
     def total(values, unread):
         def step(index, carry):
-            return carry[0] + loops.at(values, index), carry[1], 0 * unread
+            return carry[0] + indexing.at(values, index), carry[1], 0 * unread
 
         return loops.fori_loop(len(values), step, (values[0], unread, unread), single_kernel.while_loop)[0]
 

@@ -79,7 +79,7 @@ def check_traffic():
         program, _ = compiled(lambda X, y: jm.svm(X, y, kernel=jm.RBF(1.0), axis_name="d").b, P(), X, y)
         return sorted(COLLECTIVE.findall(program.as_text()))
 
-    assert exchanged(200_000) == exchanged(400_000) != []
+    assert exchanged(600_000) == exchanged(1_200_000) != []
 
 
 check_lanes()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxmargin as jm
-from jaxmargin._core.sparse import SparseRows
+from jaxmargin._matrices.sparse import SparseRows
 
 pytestmark = pytest.mark.optimised
 

@@ -2,15 +2,20 @@ import re
 import socket
 import subprocess
 import sys
+import types
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
+from jax import export
 from reference import blobs
 
 import jaxmargin as jm
-from jaxmargin._core import programs, tuning
+from jaxmargin._backend import hardware, memory, placement, programs
+from jaxmargin._host.packing import Packing
 
 
 @pytest.mark.parametrize("processes", [1, 2])
@@ -88,18 +93,18 @@ def test_lowers_with_stated_precision_and_no_host_callback(accelerator_choices, 
     assert not re.search("callback|stablehlo.(send|recv|infeed|outfeed)|xla_cpu", text)
 
 
-@pytest.mark.skipif(not tuning.PALLAS_READY, reason="the kernels need a newer JAX")
+@pytest.mark.skipif(not hardware.PALLAS_READY, reason="the kernels need a newer JAX")
 def test_the_pallas_kernels_lower_for_cuda_and_leave_other_platforms_alone(monkeypatch):
-    monkeypatch.setattr(tuning, "current", lambda: tuning.for_accelerator(2**32, pallas=True))
+    monkeypatch.setattr(hardware, "current", lambda: hardware.for_accelerator(2**32, pallas=True))
     program = traced()
     assert "mosaic_gpu" in program.lower(lowering_platforms=("cuda",)).as_text()
     assert "mosaic_gpu" not in program.lower(lowering_platforms=("cpu",)).as_text()
 
 
-@pytest.mark.skipif(not tuning.PALLAS_READY, reason="the kernels need a newer JAX")
+@pytest.mark.skipif(not hardware.PALLAS_READY, reason="the kernels need a newer JAX")
 @pytest.mark.parametrize("width", [128, 512])
 def test_the_pallas_kernels_lower_in_float64(monkeypatch, x64, width):
-    monkeypatch.setattr(tuning, "current", lambda: tuning.for_accelerator(2**32, pallas=True))
+    monkeypatch.setattr(hardware, "current", lambda: hardware.for_accelerator(2**32, pallas=True))
     X, y, keys = np.ones((1100, width)), np.ones(1100), jax.random.split(jax.random.key(0), 2048)
     for call in (jax.vmap(lambda key: jm.online_perceptron(X, y, key=key)), lambda _: jm.svm(X, y, kernel=jm.RBF(1))):
         assert "mosaic_gpu" in jax.jit(call).trace(keys).lower(lowering_platforms=("cuda",)).as_text()
@@ -111,3 +116,82 @@ def test_traces_under_strict_promotion(any_choices, wide):
         X, y = blobs(0, rows=1100)
         shapes = jax.eval_shape(every_function, X.astype(np.float32), y, jax.random.key(0))
     assert not any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(shapes))
+
+
+@pytest.mark.optimised
+def test_arrays_that_are_sharded_on_a_mesh():
+    done = subprocess.run([sys.executable, Path(__file__).with_name("mesh_fits.py")], capture_output=True, text=True)
+    assert "all match" in done.stdout, done.stderr[-3000:]
+
+
+def test_results_and_a_symbolic_number_of_rows_are_exported():
+    X, y = (part.astype(np.float32) for part in blobs(0))
+
+    def results(X, y):
+        fit, run = jm.svm(X, y, kernel=jm.Polynomial(2)), jm.online_perceptron(X, y, average=True)
+        return fit, run, jm.cross_validate(X, y, 2, Cs=[1.0], kernel=jm.RBF(0.3))
+
+    found = export.deserialize(export.export(jax.jit(results))(X, y).serialize()).call(X, y)
+    chex.assert_trees_all_close(found, results(X, y), rtol=1e-3, atol=1e-3)
+    rows = jax.ShapeDtypeStruct(export.symbolic_shape("rows, 4"), np.float32)
+    for fit in (*found[:2], jm.svm(X, y, kernel=jm.RBF(0.3))):
+        scores = export.deserialize(export.export(jax.jit(jm.decision))(fit, X, rows).serialize())
+        for new in (X[:1], np.tile(X, (5, 1))):
+            np.testing.assert_allclose(scores.call(fit, X, new), jm.decision(fit, X, new), atol=1e-3)
+
+
+def test_float64_leaves_a_tpu_for_the_cpu(monkeypatch):
+    real, asked, cpu = hardware.default_device, [], placement.cpu
+    tpu = types.SimpleNamespace(platform="tpu")
+    monkeypatch.setattr(hardware, "default_device", lambda: real() if jax.config.jax_default_device else tpu)
+    monkeypatch.setattr(placement, "cpu", lambda reason: asked.append(reason) or cpu(reason))
+    assert placement.device_for(np.float32) is tpu
+    with Packing().computing(np.float64):
+        assert hardware.default_device().platform == "cpu"
+    with jax.enable_x64():
+        assert jm.svm(*blobs(0)).b.dtype == np.float64
+    assert asked == ["A TPU has no float64"] * 2
+
+
+def test_sparse_input_without_a_cpu_back_end(accelerator_choices, monkeypatch):
+    local_devices = jax.local_devices
+
+    def only_the_default(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return local_devices()
+
+    monkeypatch.setattr(jax, "local_devices", only_the_default)
+    X, y = scipy.sparse.eye_array(600, format="csr"), np.arange(600) % 2
+    assert jm.OnlinePerceptron().fit(X, y).score(X, y) == 1
+    X.resize(600, 10**7)
+    with pytest.raises(RuntimeError, match=r"too large to be made dense.*JAX_PLATFORMS=\w+,cpu"):
+        jm.SVC().fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/job/step", {"job/memory.max": 2**30, "job/step/memory.max": "max"}),
+        ("0::/", {"memory.max": 2**30}),
+        ("3:cpu:/\n2:memory:/docker/abc", {"memory/memory.limit_in_bytes": 2**30}),
+    ],
+)
+def test_memory_defaults_respect_a_containers_limit(monkeypatch, tmp_path, membership, limits):
+    for name, text in {"cgroup": membership, **limits}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "cgroup")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert (hardware.for_cpu().device_memory, hardware.for_cpu().memory) == (2**30, 2**28)
+
+
+def test_pallas_can_be_turned_off(monkeypatch):
+    class Card:
+        platform, compute_capability, memory_stats = "gpu", "9.0", dict
+
+    monkeypatch.setattr(hardware, "default_device", Card)
+    monkeypatch.setattr(hardware, "PALLAS_READY", True)
+    assert hardware.current().pallas
+    monkeypatch.setenv("JAXMARGIN_PALLAS", "0")
+    assert not hardware.current().pallas

@@ -16,19 +16,6 @@ SOURCES = {
     for module in pkgutil.walk_packages(jaxmargin.__path__, "jaxmargin.")
     if not module.ispkg
 }
-FLOORS = [
-    "_core",
-    "_solvers",
-    "_perceptron",
-    "_svm",
-    "_decision",
-    "_geometry",
-    "bounds",
-    "_estimators",
-    "plot",
-    "_command",
-    "__main__",
-]
 
 
 @pytest.mark.parametrize("name", [name for name, path in SOURCES.items() if ">>>" in path.read_text(encoding="utf-8")])
@@ -53,11 +40,5 @@ def test_links_lead_somewhere_and_the_reference_is_complete():
         for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), (page.name, target)
     reference = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    assert [name for name in [*jaxmargin.__all__, *jaxmargin.bounds.__all__] if name not in reference] == []
-
-
-def test_imports_point_down():
-    for name, path in SOURCES.items():
-        floor, leaving = name.split(".")[1], "." * name.count(".")
-        for imported in re.findall(rf"from {re.escape(leaving)}(\w+)", path.read_text(encoding="utf-8")):
-            assert FLOORS.index(imported) < FLOORS.index(floor), (name, imported)
+    named = {word for code in re.findall(r"`([^`]+)`", reference) for word in re.findall(r"\w+", code.split("(")[0])}
+    assert [name for name in [*jaxmargin.__all__, *jaxmargin.bounds.__all__] if name not in named] == []

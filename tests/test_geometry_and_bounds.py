@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
-from reference import blobs, integer_rows, problem
+from reference import blobs, integer_rows, problem, rbf
 
 import jaxmargin as jm
 
@@ -36,7 +36,9 @@ def test_geometry():
 def test_likely_slips_are_named():
     X, y = integer_rows(0)
     with pytest.raises(TypeError, match="not a whole PerceptronResult"):
-        jm.margin(X, y, jm.online_init(np.ones(6)))
+        jm.bounds.hinge(X, y, np.ones(6), jm.online_init(np.ones(6)))
+    with pytest.raises(TypeError, match="its own b"):
+        jm.margin(X, y, jm.online_init(np.ones(6)), 1.0)
     for call in (lambda: jm.online_perceptron(X, y, key=0), lambda: jm.order(0, 5)):
         with pytest.raises(TypeError, match=r"jax\.random\.key\(0\)"):
             call()
@@ -63,6 +65,7 @@ def test_known_radius_and_bound():
     assert_allclose(jm.bounds.novikoff(X, y, jm.max_margin(X, y, bias=False)), (73.6206 / 3.319046) ** 2, rtol=1e-3)
 
 
+@pytest.mark.optimised
 def test_the_allowance_for_rounding_reaches_the_last_of_many_rows():
     X, y, w = np.ones((150_001, 2)), np.ones(150_001), np.ones(2)
     assert_allclose(jm.bounds.novikoff(X, y, w), 1, rtol=1e-5)
@@ -71,6 +74,7 @@ def test_the_allowance_for_rounding_reaches_the_last_of_many_rows():
     assert jm.bounds.novikoff(X, y, w) == np.inf
 
 
+@pytest.mark.optimised
 def test_bounds_round_outward():
     assert jm.bounds.novikoff(np.eye(3), np.ones(3), np.full(3, 1e-20)) >= 3
     for scale in np.linspace(0.1, 9, 90):
@@ -176,3 +180,24 @@ def test_the_guarantees_refuse_an_indefinite_kernel(precomputed):
         assert np.isnan(jax.jit(bound)(fit))
         with pytest.raises(ValueError, match="positive semi-definite"):
             bound(fit)
+
+
+@pytest.mark.parametrize("kernel", [jm.Linear(), jm.RBF(0.3), jm.Precomputed()])
+def test_geometry_takes_a_fit(kernel):
+    X, y = blobs(0, distance=9)
+    K = X @ X.T if kernel == jm.Linear() else rbf(X, X, 0.3)
+    X = K if kernel == jm.Precomputed() else X
+    fit = jm.svm(X, y, C=0.1, kernel=kernel)
+    coef = np.asarray(fit.coef, float)
+    scores = y * (K @ coef + float(fit.b))
+    assert_allclose(jm.margins(X, y, fit), scores / np.sqrt(coef @ K @ coef), rtol=2e-3, atol=1e-5)
+    best = jm.max_margin(X, y, kernel=kernel)
+    assert_allclose(jm.margin(X, y, best), best.margin, rtol=1e-4)
+    assert_allclose(jm.canonical(X, y, best)[0], best.coef if best.w is None else best.w, rtol=1e-4)
+    assert_allclose(jm.radius(X, fit), np.sqrt(K.diagonal().max()), rtol=1e-6)
+
+
+def test_geometry_names_a_fit_that_has_no_separator():
+    X, y = blobs(0)
+    with pytest.raises(ValueError, match="NOT_SEPARABLE"):
+        jm.margin(X, y, jm.max_margin(X, y))

@@ -53,6 +53,7 @@ def test_svm_agrees_with_finite_differences(kernel, parameter, solver, bias):
     assert_matches_differences(function, X + 1, 2.0, np.random.default_rng(1).uniform(0.5, 2, 60), parameter)
 
 
+@pytest.mark.optimised
 def test_through_a_precomputed_gram_matrix():
     X, y = blobs(1, rows=60)
 
@@ -120,6 +121,7 @@ def test_a_masked_failed_lane_adds_exactly_zero(any_choices):
         assert_allclose(total, per_lane[0], rtol=1e-6, atol=1e-9, equal_nan=False)
 
 
+@pytest.mark.optimised
 def test_float32_at_the_default_tolerance_is_within_a_few_percent():
     X, y = blobs(7, rows=60)
 

@@ -15,8 +15,8 @@ from sklearn.datasets import load_iris
 from sklearn.ensemble import BaggingClassifier
 
 import jaxmargin as jm
-from jaxmargin._core import arguments
-from jaxmargin._estimators import solving
+from jaxmargin._checks import arguments
+from jaxmargin._host import fits
 
 IRIS = load_iris(return_X_y=True)
 
@@ -139,16 +139,13 @@ def test_probability_points_to_its_replacement():
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_two_classes_far_from_a_third(monkeypatch, kernel):
-    monkeypatch.setattr(solving, "_SMALL_WORK", 0)
+    monkeypatch.setattr(fits, "_SMALL_WORK", 0)
     X, y = blobs(4, rows=900)
     y[600:], X[:600, 0] = 2, X[:600, 0] + 1e8
-    together = jm.SVC(kernel=kernel, gamma=0.5, decision_function_shape="ovo", tol=1e-2, max_iter=300)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        scores = together.fit(X, y).decision_function(X[:600])[:, 0]
+    scores = jm.SVC(kernel=kernel, gamma=0.5, decision_function_shape="ovo").fit(X, y).decision_function(X[:600])[:, 0]
     near = X[:600] - [1e8, 0, 0, 0]
     expected = sklearn.svm.SVC(kernel=kernel, gamma=0.5).fit(near, y[:600]).decision_function(near)
-    assert np.abs(scores + expected).max() < 0.1 or (caught and together.status_ != jm.Status.CONVERGED)
+    assert_allclose(scores, -expected, atol=5e-3)
 
 
 def test_rows_that_repeat_with_the_period_of_a_sample():
@@ -222,3 +219,18 @@ def test_a_buffer_may_be_refilled_once_a_call_returns():
         expected, found = np.array(call(buffer)), call(buffer)
         buffer[...] = 0
         assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jm.SVC(C=0), jm.SVC(C=np.nan), jm.SVC(C="1"), jm.SVC(gamma=-1), jm.SVC(gamma="big"), jm.SVC(degree=1.5),
+        jm.SVC(tol=None), jm.SVC(kernel=3), jm.SVC(solver="smo"), jm.SVC(max_iter=-2), jm.SVC(coef0=np.inf),
+        jm.SVCCV(Cs=0), jm.SVCCV(refit=None), jm.Perceptron(max_iter=0), jm.OnlinePerceptron(eta0=0),
+    ],
+    ids=repr,
+)  # fmt: skip
+def test_a_bad_parameter_is_named(model):
+    name = repr(model).split("(")[1].split("=")[0]
+    with pytest.raises((ValueError, TypeError), match=f"The '{name}' parameter of {type(model).__name__}"):
+        model.fit(*IRIS)

@@ -11,17 +11,17 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from jaxmargin._core import tuning
-from jaxmargin._perceptron import rounds
-from jaxmargin._solvers import pair_steps
+from jaxmargin._backend import hardware
+from jaxmargin._online import rounds
+from jaxmargin._qp import pair_steps
 
-plgpu = pytest.importorskip("jax.experimental.pallas.mosaic_gpu") if tuning.PALLAS_READY else None
+plgpu = pytest.importorskip("jax.experimental.pallas.mosaic_gpu") if hardware.PALLAS_READY else None
 if not hasattr(plgpu, "force_gpu_interpret_mode"):
     pytest.skip("this JAX cannot interpret GPU kernels", allow_module_level=True)
 
-from jaxmargin._core import mosaic  # noqa: E402
-from jaxmargin._perceptron import rounds_gpu  # noqa: E402
-from jaxmargin._solvers import pair_steps_gpu  # noqa: E402
+from jaxmargin._backend import mosaic  # noqa: E402
+from jaxmargin._online import rounds_gpu  # noqa: E402
+from jaxmargin._qp import pair_steps_gpu  # noqa: E402
 
 
 def interpreted(function, *arguments):
@@ -42,51 +42,51 @@ def subproblem(seed, size=128, dtype=np.float32):
     return pair_steps.Subproblem(*(np.asarray(part, dtype) for part in parts))
 
 
-def both_solvers(max_steps, balanced):
-    options = {"max_steps": max_steps, "balanced": balanced}
-    in_xla = functools.partial(pair_steps.solve, **options, serial=False, unroll=8)
+def both_solvers(max_steps, bias):
+    options = {"max_steps": max_steps, "bias": bias}
+    in_xla = functools.partial(pair_steps.solve, **options, hardware=hardware.for_accelerator(2**32, pallas=False))
     return functools.partial(pair_steps_gpu.solve, **options), in_xla
 
 
-def assert_solved(sub, coef, balanced):
+def assert_solved(sub, coef, bias):
     """The two loops share their step, so agreeing is not enough."""
     residual = sub.residual - sub.block @ coef
     rise, fall = residual[coef < sub.upper].max(), residual[coef > sub.lower].min()
-    assert (rise - fall if balanced else max(rise, -fall)) <= sub.target + 1e-4
+    assert (rise - fall if bias else max(rise, -fall)) <= sub.target + 1e-4
     assert np.all((sub.lower <= coef) & (coef <= sub.upper))
-    assert (abs(coef.sum()) < 1e-4) == balanced
+    assert (abs(coef.sum()) < 1e-4) == bias
 
 
 @pytest.mark.parametrize("balanced", [True, False])
 @pytest.mark.parametrize(("size", "dtype"), [(128, np.float32), (256, np.float64)])
-def test_pair_steps_reach_the_same_solution(balanced, size, dtype):
-    sub, (in_pallas, in_xla) = subproblem(0, size, dtype), both_solvers(2000, balanced)
+def test_pair_steps_reach_the_same_solution(bias, size, dtype):
+    sub, (in_pallas, in_xla) = subproblem(0, size, dtype), both_solvers(2000, bias)
     with jax.enable_x64(dtype == np.float64):
         coef, expected = interpreted(in_pallas, sub), jax.jit(in_xla)(sub)
     assert coef.dtype == dtype
     np.testing.assert_allclose(coef, expected, rtol=0, atol=100 * np.finfo(dtype).eps)
-    assert_solved(sub, coef, balanced)
+    assert_solved(sub, coef, bias)
 
 
 @pytest.mark.parametrize("balanced", [True, False])
-def test_pair_steps_stop_at_their_limit(balanced):
-    sub, (in_pallas, in_xla) = subproblem(1), both_solvers(5, balanced)
+def test_pair_steps_stop_at_their_limit(bias):
+    sub, (in_pallas, in_xla) = subproblem(1), both_solvers(5, bias)
     coef = interpreted(in_pallas, sub)
     np.testing.assert_allclose(coef, jax.jit(in_xla)(sub), rtol=0, atol=1e-5)
-    assert 0 < np.count_nonzero(coef) <= (10 if balanced else 5)
+    assert 0 < np.count_nonzero(coef) <= (10 if bias else 5)
 
 
 @pytest.mark.parametrize("balanced", [True, False])
-def test_pair_steps_under_vmap_stop_lane_by_lane(balanced):
+def test_pair_steps_under_vmap_stop_lane_by_lane(bias):
     # The middle lane is solved before it starts.
     subs = [subproblem(2), subproblem(3)._replace(target=np.float32(3)), subproblem(4)]
     stacked = jax.tree.map(lambda *parts: np.stack(parts), *subs)
-    in_pallas, in_xla = map(jax.vmap, both_solvers(2000, balanced))
+    in_pallas, in_xla = map(jax.vmap, both_solvers(2000, bias))
     coef = interpreted(in_pallas, stacked)
     np.testing.assert_allclose(coef, jax.jit(in_xla)(stacked), rtol=0, atol=1e-5)
     assert not coef[1].any()
     for lane in (0, 2):
-        assert_solved(subs[lane], coef[lane], balanced)
+        assert_solved(subs[lane], coef[lane], bias)
 
 
 # The flags of this many rounds fill two words and part of a third.
@@ -109,13 +109,13 @@ def game(lanes, width=5):
 def play(request, monkeypatch):
     """Plays a game in the kernel, checks that XLA gives exactly the same, and returns the model and the flags."""
     per_warp = request.param == "lane per warp"
-    choices = tuning.for_accelerator(2**32, pallas=True)
+    choices = hardware.for_accelerator(2**32, pallas=True)
     choices = dataclasses.replace(choices, resident_lanes=1) if per_warp else choices
     tiles, tile = [], mosaic.Tile
     monkeypatch.setattr(mosaic, "Tile", lambda shape, dtype: tiles.append(shape) or tile(shape, dtype))
 
     def both(X, *lanes, bias, axes=(0, 0, 0)):
-        in_pallas = functools.partial(rounds_gpu.in_registers, bias=bias, tuning=choices)
+        in_pallas = functools.partial(rounds_gpu.in_registers, bias=bias, hardware=choices)
         in_xla = functools.partial(rounds.in_lockstep, bias=bias)
         result = interpreted(jax.vmap(in_pallas, (None, *axes)), X, *lanes)
         expected = jax.jit(jax.vmap(in_xla, (None, *axes)))(X, *lanes)

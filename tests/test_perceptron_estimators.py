@@ -7,7 +7,7 @@ from reference import integer_rows, online_loop
 from sklearn.datasets import load_digits
 
 import jaxmargin as jm
-from jaxmargin._estimators import progress
+from jaxmargin._host import progress
 
 pytestmark = pytest.mark.device
 DIGITS = load_digits(return_X_y=True)

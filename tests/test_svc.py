@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxmargin as jm
-from jaxmargin._estimators import progress, solving
+from jaxmargin._host import fits, progress, resident
 
 pytestmark = pytest.mark.device
 IRIS = load_iris(return_X_y=True)
@@ -165,12 +165,15 @@ def test_a_limit_warns_in_both_libraries_terms():
 
 
 @pytest.mark.parametrize("parameters", [{}, {"solver": "projected_gradient"}, {"kernel": "linear"}])
-def test_where_a_slice_ends_changes_no_bit(monkeypatch, parameters):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_where_a_slice_ends_changes_no_bit(monkeypatch, parameters, dtype):
     X, y = blobs(1, rows=1500)
-    whole = jm.SVC(C=10, **parameters).fit(X, y)
+    monkeypatch.setattr(fits, "_SMALL_WORK", {"float32": 0, "float64": 2**40}[dtype])
+    whole = jm.SVC(C=3, **parameters).fit(X, y)
+    assert whole._dtype == dtype and whole.n_iter_[0] > 3
     monkeypatch.setattr(progress, "_SLICE_WORK", 1)
     monkeypatch.setattr(progress, "_SLICE_SECONDS", 1e-9)
-    sliced = jm.SVC(C=10, **parameters).fit(X, y)
+    sliced = jm.SVC(C=3, **parameters).fit(X, y)
     assert_array_equal(sliced.dual_coef_, whole.dual_coef_)
     assert_array_equal(sliced.decision_function(X), whole.decision_function(X))
 
@@ -209,7 +212,7 @@ def test_similar_fits_compile_nothing_new():
 
 
 def test_goes_on_in_float64_by_itself(monkeypatch):
-    monkeypatch.setattr(solving, "_SMALL_WORK", 0)
+    monkeypatch.setattr(fits, "_SMALL_WORK", 0)
     X, y = blobs(2, rows=600)
     X[::2] += 3000
     model, peer = jm.SVC(gamma=0.3).fit(X, y), sklearn.svm.SVC(gamma=0.3).fit(X, y)
@@ -322,3 +325,35 @@ def test_scikit_learns_filters_silence_the_warning(by):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", category=sklearn.exceptions.ConvergenceWarning, **by)
         assert jm.SVC(max_iter=0).fit(*IRIS).status_ == jm.Status.MAX_STEPS
+
+
+def attempts(monkeypatch):
+    """A list that gains the dtype, the start and the state's bytes of each attempt at a fit."""
+    seen, begin = [], resident._begin
+
+    def watched(prepared, many, plan):
+        posed, state = begin(prepared, many, plan)
+        seen.append((many.y.dtype, many.start, sum(leaf.nbytes for leaf in jax.tree.leaves(state))))
+        return posed, state
+
+    monkeypatch.setattr(resident, "_begin", watched)
+    return seen
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU caches rows")
+def test_cache_size_limits_the_kernel_values_that_are_kept(monkeypatch):
+    (X, y), seen = blobs(1, rows=3000), attempts(monkeypatch)
+    default, small = (jm.SVC(gamma=1.0, **options).fit(X, y) for options in ({}, {"cache_size": 2}))
+    assert 2**20 < seen[1][2] < 2.1 * 2**20 and seen[0][2] > 8 * 2**20
+    assert_allclose(small.decision_function(X), default.decision_function(X), atol=3e-3)
+
+
+@pytest.mark.optimised
+def test_svccv_in_float32_on_many_working_sets_keeps_its_state_on_the_device(monkeypatch):
+    (X, y), Cs, seen = blobs(2, rows=3000), [1.0, 0.1, 1e4], attempts(monkeypatch)
+    X, y = np.c_[X, y * 1.5], np.where(np.arange(3000) % 200, y, -y)
+    ours = jm.SVCCV(Cs=Cs, gammas=0.3, cv=2, scoring="roc_auc", refit=False).fit(X, y)
+    theirs = GridSearchCV(sklearn.svm.SVC(gamma=0.3), {"C": Cs}, cv=2, scoring="roc_auc", refit=False).fit(X, y)
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], atol=2e-4)
+    narrow = [start for dtype, start, _ in seen if dtype == np.float32]
+    assert len(narrow) == 6 and sum(isinstance(start.alpha, jax.Array) for start in narrow) == 4

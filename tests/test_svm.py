@@ -218,7 +218,7 @@ def test_a_large_fit_and_its_scores_stay_in_bounded_memory():
         return jm.decision(jm.svm(X, y, kernel=RBF, memory=2**28), X, X)
 
     shapes = jax.ShapeDtypeStruct((300_000, 4), np.float32), jax.ShapeDtypeStruct((300_000,), np.float32)
-    assert jax.jit(fit_and_score).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 300_000**2 / 20
+    assert jax.jit(fit_and_score).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 1.5 * 2**28
 
 
 @pytest.mark.optimised

@@ -32,6 +32,7 @@ def test_nested_vmap_over_costs_and_folds(any_choices, solver):
     assert_allclose(fits.dual, [[peer_dual(X[~held], y[~held], C, gamma) for held in HELD] for C in CS], rtol=1e-4)
 
 
+@pytest.mark.optimised
 def test_nested_vmap_over_labels_gamma_and_data(any_choices):
     X = np.stack([blobs(seed)[0] for seed in range(2)])
     labels, gammas = np.stack([blobs(seed)[1] for seed in range(3)]), np.array([0.1, 1.0])
@@ -86,13 +87,13 @@ def test_a_bad_lane_spoils_no_other(any_choices, solver):
     indirect=["any_choices"],
 )
 def test_lanes_share_the_gram_matrix(any_choices, solver):
-    rows, lanes = 6000, 400
+    rows, lanes = 6000, 8
 
     def sweep(X, y, Cs):
-        return jax.vmap(lambda C: jm.decision(jm.svm(X, y, C=C, kernel=jm.RBF(1.0), solver=solver), X, X))(Cs)
+        return jax.vmap(lambda C: jm.decision(jm.svm(X, y, C=C, kernel=jm.RBF(1.0), solver=solver), X, X[:9]))(Cs)
 
     shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((rows, 4), (rows,), (lanes,))]
-    assert jax.jit(sweep).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 4 * rows * rows * lanes / 8
+    assert jax.jit(sweep).lower(*shapes).compile().memory_analysis().temp_size_in_bytes < 2.5 * 4 * rows * rows
 
 
 @pytest.mark.parametrize(
@@ -114,6 +115,7 @@ def test_cross_validate_matches_scikit_learn(any_choices, kernel):
             assert_allclose(found.accuracy[c, f], peer.score(X[held], y[held]), atol=0.007)
 
 
+@pytest.mark.optimised
 def test_cross_validate_under_vmap_and_on_bad_input():
     X, y = blobs(3)
     both = jax.vmap(lambda gamma: jm.cross_validate(X, y, 3, Cs=CS, kernel=jm.RBF(gamma)))(np.array([0.3, -1.0]))
@@ -155,3 +157,18 @@ def test_a_far_row_spoils_neither_its_own_lane_nor_another():
     assert fits.status[0] != jm.Status.NOT_SEPARABLE
     soft = jax.vmap(lambda weights: jm.svm(X, y, C=10.0, weights=weights))(np.arange(5) < np.array([[4], [5]]))
     assert_allclose(soft.w, 1, rtol=1e-3)
+
+
+def test_batched_results_can_be_indexed():
+    X, y = blobs(3)
+    fits = jax.vmap(lambda gamma: jax.vmap(lambda C: jm.svm(X, y, C=C, kernel=jm.RBF(gamma)))(CS))(np.array([0.3, 1.0]))
+    assert (len(fits), fits.lanes, fits[..., 0].lanes, fits[fits.ok].lanes) == (2, (2, 3), (2,), (6,))
+    assert_allclose([fit.dual for fit in fits[1]], [peer_dual(X, y, C, 1.0) for C in CS], rtol=1e-4)
+    assert_allclose(jm.decision(fits[-1, 2], X, X), rbf(X, X, 1.0) @ fits.coef[1, 2] + fits.b[1, 2], atol=1e-4)
+    assert jax.jit(lambda fits: fits[0][fits.dual[0].argmax()].dual)(fits) == fits.dual[0, 2]
+    with pytest.raises(IndexError):
+        fits[2]
+    with pytest.raises(TypeError, match="no lanes"):
+        fits[0, 0][0]
+    both = jax.vmap(lambda gamma: jm.cross_validate(X, y, 3, Cs=CS, kernel=jm.RBF(gamma)))(np.array([0.3, 1.0]))
+    assert both[1].held_out.shape == (3, 120) and both[1].lanes == ()

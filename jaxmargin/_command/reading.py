@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import scipy.sparse
 from sklearn.datasets import load_digits, load_svmlight_file
 from sklearn.utils import check_X_y
+
+from .._backend.memory import host_memory
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -111,7 +112,7 @@ def two_classes(path: Path | None, classes: Sequence[str] | None) -> Data:
     rows = scipy.sparse.csr_array(X[chosen], dtype=np.float64)
     columns, renumbered = np.unique(rows.indices, return_inverse=True)
     shape = rows.shape[0], max(len(columns), 1)
-    needed, available = 8 * shape[0] * shape[1], psutil.virtual_memory().total // 8
+    needed, available = 8 * shape[0] * shape[1], host_memory() // 8
     if needed > available:
         raise MemoryError(
             f"the study needs the rows dense, {needed / 1e9:.1f} GB, and the limit here is {available / 1e9:.1f} GB."

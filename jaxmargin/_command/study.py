@@ -1,6 +1,5 @@
 """Many Perceptron runs, the largest margin, and the bound that links them."""
 
-import functools
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +10,10 @@ import numpy as np
 
 import jaxmargin as jm
 
-from .._estimators.progress import Progress
+from .._backend import hardware, programs
+from .._backend.indexing import round_up, tiles_in
+from .._host.packing import Packing
+from .._host.progress import Progress
 from .reading import Data
 
 _PLOTTED_RUNS = 50
@@ -25,7 +27,7 @@ class Study(NamedTuple):
     replay: Callable[[], jm.PerceptronResult]
 
 
-@functools.partial(jax.jit, static_argnames=("epochs", "bias", "record"))
+@programs.jit("epochs", "bias", "record")
 def _runs(X: jax.Array, y: jax.Array, key: jax.Array, seeds: jax.Array, epochs: int, bias: bool, record: bool) -> Any:
     def run(seed: jax.Array) -> jm.PerceptronResult:
         return jm.online_perceptron(X, y, key=jax.random.fold_in(key, seed), epochs=epochs, bias=bias, record=record)
@@ -35,12 +37,12 @@ def _runs(X: jax.Array, y: jax.Array, key: jax.Array, seeds: jax.Array, epochs: 
 
 def _mistakes(X: jax.Array, y: jax.Array, key: jax.Array, seeds: int, epochs: int, bias: bool) -> np.ndarray:
     """In equal batches of a second or so, which share the cores and can be interrupted."""
-    work = 2**30 if jax.default_backend() == "cpu" else 2**38
-    count = -(-seeds // max(1, min(2**14, work // (epochs * X.shape[0] * (X.shape[1] + 64)))))
-    batches = list(np.arange(seeds + -seeds % count).reshape(count, -1))
+    work = 2**30 * hardware.current().pace
+    count = tiles_in(seeds, max(1, min(2**14, work // (epochs * X.shape[0] * (X.shape[1] + 64)))))
+    batches = list(np.arange(round_up(seeds, count)).reshape(count, -1))
 
     def play(batch: np.ndarray) -> np.ndarray:
-        with jax.enable_x64():
+        with Packing().computing(np.float64):
             runs = jax.device_get(_runs(X, y, key, batch, epochs, bias, record=False))
         if not runs.ok.all():
             raise ValueError("the scores overflow float64. Scale the features.")
@@ -77,12 +79,12 @@ def _geometry(X: jax.Array, y: jax.Array, epochs: int, bias: bool) -> tuple[dict
 
 
 def run(data: Data, *, seeds: int, epochs: int, key: int, bias: bool) -> Study:
-    with jax.enable_x64(), warnings.catch_warnings():
+    with Packing().computing(np.float64), warnings.catch_warnings():
         # The report gives the status instead.
         warnings.simplefilter("ignore", jm.ConvergenceWarning)
         X, y, root = jax.device_put(data.X), jax.device_put(data.y), jax.random.key(key)
         margin, bound, margins = _geometry(X, y, epochs, bias)
-    mistakes = _mistakes(X, y, root, seeds, epochs, bias)
+        mistakes = _mistakes(X, y, root, seeds, epochs, bias)
     spread = np.quantile(mistakes, [0, 0.05, 0.5, 0.95, 1], method="nearest").tolist()
     report = {
         "rows": len(y),
@@ -99,7 +101,7 @@ def run(data: Data, *, seeds: int, epochs: int, key: int, bias: bool) -> Study:
 
     def replay() -> jm.PerceptronResult:
         count = max(1, min(seeds, _PLOTTED_RUNS, _PLOTTED_ROUNDS // (epochs * len(y))))
-        with jax.enable_x64():
+        with Packing().computing(np.float64):
             return jax.device_get(_runs(X, y, root, np.arange(count), epochs, bias, record=True))
 
     return Study(report, margins, replay)

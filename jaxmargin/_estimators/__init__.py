@@ -1,1 +1,1 @@
-"""scikit-learn estimators: validation, labels, progress and files around the pure functions."""
+"""The conventions of scikit-learn around the host layer: parameters, labels, attributes and saved files."""

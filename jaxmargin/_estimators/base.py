@@ -2,21 +2,48 @@
 
 import contextlib
 import os
+import sys
+import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse
+import sklearn.exceptions
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, compute_class_weight
+from sklearn.utils import Tags, check_array, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from . import files
+from .._checks import status
+from .._checks.status import Status
+from . import files, parameters
+
+
+class ConvergenceWarning(status.ConvergenceWarning, sklearn.exceptions.ConvergenceWarning):
+    """Caught by a filter for either library's warning."""
+
+
+def warn_unless_converged(ending: Status) -> None:
+    """Call from `fit`. scikit-learn's users filter its warning by class, by first words or by module: match each."""
+    if ending != Status.CONVERGED:
+        caller = sys._getframe(2)
+        warnings.warn_explicit(
+            f"Solver terminated early ({ending.name}). {ending.message}",
+            ConvergenceWarning,
+            caller.f_code.co_filename,
+            caller.f_lineno,
+            module=sklearn.exceptions.__name__,
+            registry=caller.f_globals.setdefault("__warningregistry__", {}),
+        )
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
+    _own_ranges: ClassVar[dict[str, Any]] = {}
+
+    def _check_parameters(self) -> None:
+        parameters.check_parameters(self, self._own_ranges)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -60,7 +87,12 @@ def encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def sample_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
     if sample_weight is None:
         return np.ones(len(y))
-    return _check_sample_weight(sample_weight, np.zeros(len(y)), dtype=np.float64, ensure_non_negative=True)
+    given = np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(given, dtype=np.float64, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (len(y),):
+        raise ValueError(f"sample_weight must have one entry per row, shape ({len(y)},), not {weights.shape}.")
+    check_non_negative(weights, "sample_weight")
+    return weights
 
 
 def class_weights(class_weight: Any, classes: np.ndarray, y: np.ndarray) -> np.ndarray:

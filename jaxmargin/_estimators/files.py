@@ -22,7 +22,7 @@ import sklearn.model_selection
 
 import jaxmargin
 
-from .._core.status import Status
+from .._checks.status import Status
 from .schema import FITTED, VERSION, from_version_1
 
 FORMAT = "jaxmargin-model"

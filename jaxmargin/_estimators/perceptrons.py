@@ -1,25 +1,19 @@
 """The two Perceptrons as estimators. Several classes are learned one against the rest."""
 
 import dataclasses
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.multiclass import check_classification_targets
 
-from .._core.loops import tiles_in
-from .._core.status import Status
-from .._perceptron import epochs
-from .._perceptron.result import Carries, PerceptronResult
-from .base import Classifier, class_weights, encode, sample_weights, weighted_classes
-from .progress import Progress, warn_unless_converged
-from .scoring import linear_scores
-from .training import Schedule, train
-
-_COUNT = [Interval(Integral, 1, None, closed="left")]
-_UNLIMITED = int(epochs.UNLIMITED)
+from .._backend.indexing import tiles_in
+from .._checks.status import Status
+from .._host import runs
+from .._host.progress import Progress
+from .._host.scoring import linear_scores
+from .._online.result import Carries, PerceptronResult
+from .base import Classifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
 
 
 def _models(classes: np.ndarray) -> int:
@@ -42,22 +36,6 @@ def _means(average: dict[str, Any]) -> tuple[Any, Any]:
 
 
 class _PerceptronBase(Classifier):
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "fit_intercept": ["boolean"],
-        "max_iter": _COUNT,
-        "max_updates": _COUNT,
-        "tol": [Real, None],
-        "n_jobs": [Integral, None],
-        "epochs": _COUNT,
-        "average": ["boolean"],
-        "shuffle": ["boolean"],
-        "eta0": [Interval(Real, 0, None, closed="neither")],
-        "random_state": ["random_state"],
-        "class_weight": [dict, StrOptions({"balanced"}), None],
-        "warm_start": ["boolean"],
-        "verbose": ["verbose"],
-    }
-    _until_clean: ClassVar[bool]
     fit_intercept: bool
     shuffle: bool
     eta0: float
@@ -66,9 +44,9 @@ class _PerceptronBase(Classifier):
     warm_start: bool
     verbose: bool | int
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, inits: tuple[Any, Any], passes: int, updates: int) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, inits: tuple[Any, Any], **limits: int) -> None:
         with self._kept_on_failure():
-            self._validate_params()
+            self._check_parameters()
             X, y = self._validated(X, y)
             classes, labels = encode(y)
             weights, class_weight = sample_weights(sample_weight, y), class_weights(self.class_weight, classes, y)
@@ -76,7 +54,7 @@ class _PerceptronBase(Classifier):
             start = self._start(classes, X.shape[1], *inits, resume=self.warm_start)
             seed = np.uint32(check_random_state(self.random_state).randint(2**31)) if self.shuffle else None
             self.classes_ = classes
-            self._learn(X, labels, weights, class_weight, start, seed, passes, updates)
+            self._learn(X, labels, weights, class_weight, start, seed=seed, **limits)
             # Under the mean of the others' scores, a class is never predicted.
             if not weighted.all():
                 self.coef_[~weighted] = self.coef_[weighted].mean(axis=0)
@@ -111,10 +89,9 @@ class _PerceptronBase(Classifier):
         return dataclasses.replace(run, sums=(average["w_sum"], average["b_sum"]), carries=carries)
 
     def _learn(
-        self, X: Any, labels: np.ndarray, weights: np.ndarray, class_weight: np.ndarray, start: Any, *limits: Any
+        self, X: Any, labels: np.ndarray, weights: np.ndarray, class_weight: np.ndarray, start: Any, **limits: Any
     ) -> None:
-        """Go on from `start`. The `limits` are a `Schedule`'s seed, passes and updates."""
-        schedule = Schedule(self._until_clean, bool(self.fit_intercept), start.sums is not None, *limits)
+        """Go on from `start`. The `limits` are those of `runs.play`."""
 
         def steps(model: int) -> np.ndarray:
             # Against the rest, as in scikit-learn, only the class itself is weighted.
@@ -122,7 +99,7 @@ class _PerceptronBase(Classifier):
             return weights * np.where(labels == own, self.eta0 * class_weight[own], -self.eta0 * rest)
 
         with Progress(type(self).__name__, len(start.b), self.verbose) as progress:
-            run: Any = train(X, steps, start, schedule, progress)
+            run: Any = runs.play(X, steps, start, progress, bias=bool(self.fit_intercept), **limits)
         if np.any(run.status == Status.INVALID_INPUT):
             raise ValueError(f"The scores overflow {X.dtype}. Scale the features.")
         self.mistakes_, self.rounds_, self.last_mistake_ = run.mistakes, run.rounds, run.last_mistake
@@ -172,8 +149,6 @@ class Perceptron(_PerceptronBase):
         status_: The worst `Status` of any class.
     """
 
-    _until_clean = True
-
     def __init__(
         self,
         *,
@@ -205,7 +180,7 @@ class Perceptron(_PerceptronBase):
         self, X: Any, y: Any, sample_weight: Any = None, *, coef_init: Any = None, intercept_init: Any = None
     ) -> Self:
         """A row's weight is a factor on its updates; zero leaves it out. The inits are the weights to start from."""
-        self._fit(X, y, sample_weight, (coef_init, intercept_init), self.max_iter, self.max_updates)
+        self._fit(X, y, sample_weight, (coef_init, intercept_init), passes=self.max_iter, max_updates=self.max_updates)
         warn_unless_converged(self.status_)
         return self
 
@@ -225,8 +200,6 @@ class OnlinePerceptron(_PerceptronBase):
 
     The other parameters, and the attributes, are those of `Perceptron`.
     """
-
-    _until_clean = False
 
     def __init__(
         self,
@@ -255,14 +228,14 @@ class OnlinePerceptron(_PerceptronBase):
         self, X: Any, y: Any, sample_weight: Any = None, *, coef_init: Any = None, intercept_init: Any = None
     ) -> Self:
         """A row's weight is a factor on its updates; zero leaves it out. The inits are the weights to start from."""
-        self._fit(X, y, sample_weight, (coef_init, intercept_init), self.epochs, _UNLIMITED)
+        self._fit(X, y, sample_weight, (coef_init, intercept_init), passes=self.epochs)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Play one round per row, in the given order. The first call needs all the `classes` to come."""
         first = not hasattr(self, "rounds_")
         with self._kept_on_failure():
-            self._validate_params()
+            self._check_parameters()
             if isinstance(self.class_weight, str):
                 raise ValueError("class_weight='balanced' needs all the labels at once. Pass the weights as a dict.")
             if first and classes is None:
@@ -279,5 +252,5 @@ class OnlinePerceptron(_PerceptronBase):
             labels = np.searchsorted(self.classes_, y)
             class_weight = class_weights(self.class_weight, self.classes_, self.classes_)
             weights, start = sample_weights(sample_weight, y), self._resumed(X.shape[1])
-            self._learn(X, labels, weights, class_weight, start, None, 1, _UNLIMITED)
+            self._learn(X, labels, weights, class_weight, start, passes=1)
         return self

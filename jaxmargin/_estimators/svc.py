@@ -1,23 +1,23 @@
 """The support vector classifier."""
 
-from numbers import Integral, Real
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
-import sklearn.svm
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.kernels import RBF, BaseKernel, Linear, Polynomial, Precomputed, Sigmoid
-from .._core.status import Status
-from . import pairs
-from .base import Classifier, class_weights, count_rows, encode, sample_weights, weighted_classes
-from .layout import Layout, dense, widened
-from .progress import Progress, warn_unless_converged
-from .scoring import Scorer, linear_scores
-from .solving import Settings, Solution, Task
+from .._checks.status import Status
+from .._host import packing, pairs, survey
+from .._host.progress import Progress
+from .._host.scoring import scorer
+from .._host.survey import dense
+from .._host.tasks import Request, Solution, Task
+from .._matrices.kernels import RBF, BaseKernel, Linear, Polynomial, Precomputed, Sigmoid
+from . import dual_coef, votes
+from .base import Classifier, class_weights, count_rows, encode, sample_weights, warn_unless_converged, weighted_classes
+from .parameters import OF_SVMS
 
 _DEFAULT_CACHE_SIZE = 200
 
@@ -49,14 +49,7 @@ class SVC(Classifier):
         gap_: The largest relative duality gap of any pair; NaN for an indefinite kernel.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn.svm.SVC._parameter_constraints,
-        "C": [Interval(Real, 0, None, closed="right")],
-        "max_iter": [Interval(Integral, -1, None, closed="left")],
-        "probability": ["boolean", StrOptions({"deprecated"})],
-        "solver": [StrOptions({"auto", "working_set", "newton", "projected_gradient"})],
-        "warm_start": ["boolean"],
-    }
+    _own_ranges: ClassVar[dict[str, Any]] = OF_SVMS
 
     def __init__(
         self,
@@ -99,7 +92,7 @@ class SVC(Classifier):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed" or isinstance(self.kernel, Precomputed)
+        tags.input_tags.pairwise = self.kernel == "precomputed" or not getattr(self.kernel, "takes_features", True)
         tags.input_tags.sparse = not tags.input_tags.pairwise
         return tags
 
@@ -113,13 +106,7 @@ class SVC(Classifier):
             return float(self.gamma)
         if self.gamma == "auto" or self.kernel not in ("rbf", "poly", "sigmoid"):
             return 1 / X.shape[1]
-        with np.errstate(over="ignore", invalid="ignore"):
-            if scipy.sparse.issparse(X):
-                X = X.astype(np.float64, copy=False)
-                variance = X.multiply(X).mean() - X.mean() ** 2
-            else:
-                mean = X.mean(dtype=np.float64)
-                variance = sum(np.square(block - mean).sum() for block in widened(X)) / X.size
+        variance = survey.variance(X)
         if not np.isfinite(variance):
             raise ValueError("The variance of X overflows float64. Scale the features.")
         return float(1 / (X.shape[1] * variance)) if variance > 0 else 1.0
@@ -138,7 +125,7 @@ class SVC(Classifier):
 
     def _training_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
         """The rows, or their Gram matrix for a callable kernel, and the labels."""
-        self._validate_params()
+        self._check_parameters()
         if self.probability not in (False, "deprecated"):
             raise ValueError("probability=True is not offered. Use CalibratedClassifierCV(SVC(), ensemble=False).")
         if self._host_kernel:
@@ -146,19 +133,18 @@ class SVC(Classifier):
             X, y = (check_array(dense(self.kernel(X, X)), input_name="kernel(X, X)"), column_or_1d(y, warn=True))
         else:
             X, y = self._validated(X, y)
-        if isinstance(self._kernel_for(1), Precomputed):
+        if not self._kernel_for(1).takes_features:
             if scipy.sparse.issparse(X):
                 raise TypeError("A precomputed kernel must be dense, not sparse.")
             if X.shape != (len(y), len(y)):
                 raise ValueError(f"A precomputed kernel must be a square matrix with a row per label, not {X.shape}.")
         return X, y
 
-    def _settings_for(self, X: Any, gamma: float, used: np.ndarray) -> Settings:
+    def _request_for(self, X: Any, gamma: float, used: np.ndarray) -> Request:
         kernel = self._kernel_for(gamma)
-        may_centre = kernel.shift_invariant or isinstance(kernel, Linear)
-        return Settings(
+        return Request(
             kernel=kernel,
-            layout=Layout.choose(X if used.all() else X[used], kernel, may_centre=may_centre),
+            packing=packing.choose(X if used.all() else X[used], kernel, bias=True),
             hard=bool(np.isinf(self.C)),
             tol=self.tol,
             solver=self.solver,
@@ -174,8 +160,8 @@ class SVC(Classifier):
             class_weight = class_weights(self.class_weight, classes, y)
             weights = sample_weights(sample_weight, y) * class_weight[labels]
             weighted_classes(classes, labels, weights)
-            settings = self._settings_for(rows, self._gamma_for(rows), weights > 0)
-            cost = weights if settings.hard else self.C * weights
+            request = self._request_for(rows, self._gamma_for(rows), weights > 0)
+            cost = weights if request.hard else self.C * weights
 
             members, signs = zip(
                 *(pairs.pair_rows(labels, weights > 0, pair) for pair in pairs.class_pairs(len(classes))), strict=True
@@ -183,7 +169,7 @@ class SVC(Classifier):
             starts = self._starts(classes, labels, list(members))
             tasks = [Task(sign, cost[own], start) for sign, own, start in zip(signs, members, starts, strict=True)]
             with Progress(type(self).__name__, len(tasks), self.verbose) as progress:
-                solutions = pairs.solve_pairs(rows, labels, list(members), tasks, settings, progress)
+                solutions = pairs.solve_pairs(rows, labels, list(members), tasks, request, progress)
             for (first, second), solution in zip(pairs.class_pairs(len(classes)), solutions, strict=True):
                 if solution.status == Status.NOT_SEPARABLE:
                     raise ValueError(
@@ -193,13 +179,13 @@ class SVC(Classifier):
 
             self.classes_, self.class_weight_ = classes, class_weight
             # As fitted, whatever set_params does later.
-            self._kernel: Any = self.kernel if self._host_kernel else settings.kernel
+            self._kernel: Any = self.kernel if self._host_kernel else request.kernel
             if self._host_kernel:
                 self._training_input = X
             else:
                 self.__dict__.pop("_training_input", None)
             self.shape_fit_ = getattr(X, "shape", (len(y),)) if self._host_kernel else rows.shape
-            self._keep(rows, labels, list(members), solutions, settings)
+            self._keep(rows, labels, list(members), solutions, request)
         warn_unless_converged(self.status_)
         return self
 
@@ -207,22 +193,22 @@ class SVC(Classifier):
         resumable = self.warm_start and hasattr(self, "support_") and self.shape_fit_[0] == len(labels)
         if not resumable or not np.array_equal(classes, self.classes_):
             return [None] * len(members)
-        return [np.abs(coef) for coef in pairs.unpack(self.support_, dense(self.dual_coef_), labels, members)]
+        return [np.abs(coef) for coef in dual_coef.unpack(self.support_, dense(self.dual_coef_), labels, members)]
 
     def _keep(
-        self, X: Any, labels: np.ndarray, members: list[np.ndarray], solutions: list[Solution], settings: Settings
+        self, X: Any, labels: np.ndarray, members: list[np.ndarray], solutions: list[Solution], request: Request
     ) -> None:
         classes = len(self.classes_)
-        support, dual_coef = pairs.pack(labels, classes, members, [solution.coef for solution in solutions])
+        support, coef = dual_coef.pack(labels, classes, members, [solution.coef for solution in solutions])
         intercept, self._w = np.array([solution.b for solution in solutions]), None
-        if isinstance(settings.kernel, Linear):
+        if request.kernel.explicit:
             self._w = self._sign * np.array([solution.w for solution in solutions])
         self.support_ = support.astype(np.int32)
         self.n_support_ = np.bincount(labels[support], minlength=classes).astype(np.int32)
         self.support_vectors_ = (
-            np.empty((0, 0)) if settings.layout.square else X[support].astype(np.float64, copy=False)
+            X[support].astype(np.float64, copy=False) if request.kernel.takes_features else np.empty((0, 0))
         )
-        self.dual_coef_ = type(X)(self._sign * dual_coef) if scipy.sparse.issparse(X) else self._sign * dual_coef
+        self.dual_coef_ = type(X)(self._sign * coef) if scipy.sparse.issparse(X) else self._sign * coef
         self.intercept_ = self._sign * intercept
         self.n_iter_ = np.array([solution.steps for solution in solutions], np.int32)
         self.status_ = max(solution.status for solution in solutions)
@@ -240,14 +226,13 @@ class SVC(Classifier):
         ends = np.cumsum(self.n_support_).tolist()
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
-    def _new_scorer(self) -> Scorer | None:
-        kernel = self._kernel
-        if not isinstance(kernel, BaseKernel) or isinstance(kernel, Linear | Precomputed):
-            return None
+    def _new_scorer(self) -> Callable[[Any], np.ndarray]:
+        kernel = self._kernel if isinstance(self._kernel, BaseKernel) else Precomputed()
         # With both classes in one sum, their terms cancel as it goes, which keeps its rounding error small.
         mixed = [np.argsort(np.arange(len(self.support_)) * 0.618 % 1)]
-        blocks: list[Any] = mixed if len(self.classes_) == 2 else self._class_blocks()
-        return Scorer(self.support_vectors_, dense(self.dual_coef_).T, blocks, kernel, self._dtype)
+        groups: list[Any] = mixed if len(self.classes_) == 2 else self._class_blocks()
+        coef = dense(self.dual_coef_).T
+        return scorer(kernel, self.support_, self.support_vectors_, coef, groups, self._w, self._dtype)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_scorer"}
@@ -292,16 +277,8 @@ class SVC(Classifier):
                 )
         else:
             X = self._new_rows(X)
-        if self._w is not None:
-            sums = linear_scores(X, self._w)
-        elif self._scorer is not None:
-            by_group = self._scorer(X)
-            sums = by_group[0] if len(by_group) == 1 else pairs.pair_scores(by_group)
-        else:
-            coef = dense(self.dual_coef_)
-            sums = pairs.pair_scores(
-                np.array([X[:, self.support_[own]] @ coef[:, own].T for own in self._class_blocks()])
-            )
+        by_group = self._scorer(X)
+        sums = by_group[0] if len(by_group) == 1 else dual_coef.pair_scores(by_group)
         return self._sign * (sums + self.intercept_)
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -309,7 +286,7 @@ class SVC(Classifier):
         scores = self._pair_scores(X)
         if len(self.classes_) == 2:
             return -scores[:, 0]
-        return scores if self.decision_function_shape == "ovo" else pairs.one_against_rest(scores, len(self.classes_))
+        return scores if self.decision_function_shape == "ovo" else votes.one_against_rest(scores, len(self.classes_))
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that wins the most pairs."""
@@ -317,5 +294,5 @@ class SVC(Classifier):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         scores, classes = self._pair_scores(X), len(self.classes_)
         if self.break_ties and classes > 2:
-            return self.classes_[pairs.one_against_rest(scores, classes).argmax(axis=1)]
-        return self.classes_[pairs.winners(scores, classes)]
+            return self.classes_[votes.one_against_rest(scores, classes).argmax(axis=1)]
+        return self.classes_[votes.winners(scores, classes)]

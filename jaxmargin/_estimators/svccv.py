@@ -13,15 +13,15 @@ import scipy.stats
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
-from .._core.status import Status
-from . import pairs
-from .base import Classifier, class_weights, encode, sample_weights, weighted_classes
-from .paths import Split, held_out_scores
-from .progress import Progress, warn_unless_converged
+from .._checks.status import Status
+from .._host import pairs
+from .._host.progress import Progress
+from .._host.splits import Split, held_out_scores
+from .base import Classifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
+from .parameters import OF_SVMS
 from .schema import FITTED
 from .svc import SVC
 
@@ -78,14 +78,7 @@ class SVCCV(Classifier):
         best_estimator_: The refitted `SVC`, whose attributes this estimator also shows.
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "Cs": [Interval(Integral, 1, None, closed="left"), "array-like"],
-        "gammas": ["array-like", *SVC._parameter_constraints["gamma"]],
-        "cv": ["cv_object"],
-        "scoring": [str, callable, None],
-        "refit": ["boolean"],
-        **SVC._parameter_constraints,
-    }
+    _own_ranges: ClassVar[dict[str, Any]] = OF_SVMS
 
     def __init__(
         self,
@@ -151,13 +144,13 @@ class SVCCV(Classifier):
             raise ValueError("gammas has no effect on a kernel object or a callable. Name the kernel instead.")
         candidates = [self._svc(gamma=gamma) for gamma in named]
         for candidate in candidates:
-            candidate._validate_params()
+            candidate._check_parameters()
         return Cs, named, [candidate._gamma_for(rows) for candidate in candidates]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score every setting on every split, and refit the best. `groups` goes to the splitter."""
         with self._kept_on_failure():
-            self._validate_params()
+            self._check_parameters()
             template = self._svc(_Judged)
             rows, y = template._training_rows(X, y)
             template.classes_, labels = classes, _ = encode(y)
@@ -197,8 +190,8 @@ class SVCCV(Classifier):
             fits = grades.size * len(pairs.class_pairs(len(classes)))
             with Progress(type(self).__name__, fits, self.verbose) as progress:
                 for g, gamma in enumerate(gammas):
-                    settings = template._settings_for(rows, gamma, weights > 0)
-                    scores, statuses[:, g] = held_out_scores(rows, labels, splits, Cs, settings, progress)
+                    request = template._request_for(rows, gamma, weights > 0)
+                    scores, statuses[:, g] = held_out_scores(rows, labels, splits, Cs, request, progress)
                     for s, split in enumerate(splits):
                         grades[:, g, s] = [
                             judge(one, split, C=C, gamma=gamma) for C, one in zip(Cs, scores[s], strict=True)

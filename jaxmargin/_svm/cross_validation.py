@@ -9,19 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._core import arguments, derivatives, faults, lanes, loops, programs
-from .._core.faults import Fault
-from .._core.kernels import BaseKernel, Linear
-from .._core.numerics import tiny
-from .._core.status import HasStatus, Status
-from . import stages
-from .plan import Lane, Plan, arrange
+from .._backend import derivatives, indexing, lanes, loops, programs
+from .._backend.placement import placed
+from .._backend.pytrees import public_pytree
+from .._checks import arguments, faults
+from .._checks.faults import Fault
+from .._checks.status import HasStatus, Status
+from .._matrices.kernels import LINEAR, BaseKernel
+from .._qp.problem import FitPlan
+from . import path, stages
+from .plan import FitLane, arrange
 
-_LINEAR = Linear()
 _NO_DERIVATIVE = "cross_validate cannot be differentiated. Use jax.vmap of svm, with each fold as weights."
 
 
-@jax.tree_util.register_dataclass
+@public_pytree
 @dataclasses.dataclass(frozen=True)
 class CrossValidation(HasStatus):
     """The fits of a cross-validation. All but `held_out` are indexed by C, then by fold.
@@ -44,6 +46,10 @@ class CrossValidation(HasStatus):
     steps: jax.Array
     status: jax.Array
 
+    @property
+    def lanes(self) -> tuple[int, ...]:
+        return self.status.shape[:-2]
+
 
 def _held_out(folds: Any, rows: int) -> Any:
     folds = arguments.array(folds, "folds")
@@ -63,13 +69,14 @@ def _held_out(folds: Any, rows: int) -> Any:
     return np.unique(folds[folds >= 0])[:, None] == folds
 
 
+@placed
 def cross_validate(
     X: ArrayLike,
     y: ArrayLike,
     folds: ArrayLike,
     *,
     Cs: ArrayLike,
-    kernel: BaseKernel = _LINEAR,
+    kernel: BaseKernel = LINEAR,
     bias: bool = True,
     weights: ArrayLike | None = None,
     tol: ArrayLike = 1e-3,
@@ -89,7 +96,7 @@ def cross_validate(
     >>> cv.scores.shape, cv.accuracy.shape
     ((2, 3, 30), (2, 3))
     """
-    X, kernel, lane, plan = arrange(
+    rows, kernel, lane, plan = arrange(
         X, y, C=1.0, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=None,
         max_steps=max_steps, hard=False, memory=memory,
     )  # fmt: skip
@@ -97,20 +104,13 @@ def cross_validate(
     if costs.ndim != 1 or costs.size == 0:
         raise ValueError(f"Cs must be a list of at least one number, not shape {costs.shape}.")
     held_out = _held_out(folds, len(lane.y))
-    return faults.conclude(*sweep(X, kernel, lane._replace(C=arguments.owned(costs, lane.y.dtype)), held_out, plan))
-
-
-def next_start(alpha: Any, filled: Any, growth: Any) -> Any:
-    """A guess at `alpha`, a NumPy or a JAX array, once C has grown by a factor.
-
-    The `filled` variables stay at their bound, and the greater their share, the more the free ones follow.
-    """
-    bounded = alpha * filled.astype(alpha.dtype)
-    return bounded * growth + (alpha - bounded) * growth ** (bounded.sum() / (alpha.sum() + tiny(alpha)))
+    return faults.conclude(*sweep(rows, kernel, lane._replace(C=arguments.owned(costs, lane.y.dtype)), held_out, plan))
 
 
 @programs.jit("plan")
-def sweep(X: Any, kernel: BaseKernel, lane: Lane, held_out: jax.Array, plan: Plan) -> tuple[CrossValidation, jax.Array]:
+def sweep(
+    X: Any, kernel: BaseKernel, lane: FitLane, held_out: jax.Array, plan: FitPlan
+) -> tuple[CrossValidation, jax.Array]:
     """`lane.C` lists the Cs."""
 
     def sweep_all(shared: tuple[Any, BaseKernel], many: Any) -> tuple[CrossValidation, jax.Array]:
@@ -123,24 +123,21 @@ def sweep(X: Any, kernel: BaseKernel, lane: Lane, held_out: jax.Array, plan: Pla
 
 
 def _sweep(
-    prepared: stages.Prepared, X: Any, lane: Lane, held_out: jax.Array, plan: Plan
+    prepared: stages.Prepared, X: Any, lane: FitLane, held_out: jax.Array, plan: FitPlan
 ) -> tuple[CrossValidation, jax.Array]:
     count, folds, used = lane.C.shape[0], held_out.shape[0], lane.weights > 0
     # A device that runs lanes side by side is kept busy by cutting the rising Cs into several chains.
     at_once = plan.lanes_at_once(X, count * folds, own_rows=False)
-    length = loops.tiles_in(count, max(1, min(at_once, plan.tuning.busy_lanes) // folds))
+    length = indexing.tiles_in(count, max(1, min(at_once, plan.hardware.busy_lanes) // folds))
     rising = jnp.argsort(lane.C)
-    chains = loops.pad_rows(lane.C[rising], length, jnp.max(lane.C)).reshape(-1, length)
+    chains = indexing.pad_rows(lane.C[rising], length, jnp.max(lane.C)).reshape(-1, length)
 
     def follow(chain: tuple[jax.Array, jax.Array]) -> Any:
         costs, held = chain
         judged = jnp.where(held & used, lane.weights, 0)
 
-        def fit_next(last: tuple[jax.Array, jax.Array, jax.Array], C: jax.Array) -> Any:
-            init = next_start(*last[:2], C / last[2])
-            one = lane._replace(
-                C=C, weights=jnp.where(held, 0, lane.weights), init=jnp.where(jnp.isfinite(init), init, 0)
-            )
+        def fit_at(C: jax.Array, start: path.Start) -> Any:
+            one = lane._replace(C=C, weights=jnp.where(held, 0, lane.weights), start=start)
             fit, scores, fault = stages.solve(prepared, one, plan)
             # Held-out rows are in no fit of their own fold, so check them here.
             found = {
@@ -152,9 +149,9 @@ def _sweep(
             accuracy = jnp.sum(jnp.where(lane.y * scores > 0, judged, 0)) / jnp.sum(judged)
             report = faults.spoil((jnp.where(used, scores, jnp.nan), accuracy, fit.dual, fit.gap, fit.steps), fault > 0)
             status = jnp.where(fault > 0, jnp.int32(Status.INVALID_INPUT), fit.status)
-            return (fit.iterate, fit.support & ~fit.free, C), (*report, status, fault)
+            return fit, (*report, status, fault)
 
-        return loops.scan(fit_next, (jnp.zeros_like(lane.y), jnp.zeros_like(used), costs[0]), costs)[1]
+        return path.follow(fit_at, costs, jnp.zeros_like(lane.y), loops.scan)
 
     def in_given_order(leaf: jax.Array) -> jax.Array:
         leaf = jnp.moveaxis(leaf.reshape(folds, chains.size, *leaf.shape[2:]), 0, 1)

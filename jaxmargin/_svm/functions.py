@@ -1,6 +1,7 @@
 """The public SVM functions."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -9,18 +10,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._core import arguments, faults, lanes, programs
-from .._core.kernels import BaseKernel, Linear
+from .._backend import lanes, meshes, programs
+from .._backend.placement import placed
+from .._backend.shards import Shards
+from .._checks import arguments, faults
+from .._matrices.kernels import LINEAR, BaseKernel
+from .._matrices.rows import Rows
+from .._qp.problem import FitPlan
 from . import gradients, stages
-from .plan import Lane, Plan, arrange
-from .result import SVMResult
+from .plan import FitLane, arrange
+from .result import PER_ROW, SVMResult
 
-_LINEAR = Linear()
+
+@programs.jit("plan", only_calls=True)
+def fit(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> tuple[SVMResult, jax.Array]:
+    if split := meshes.leading_split(X):
+        return _fit_split(split, X, kernel, lane, plan)
+    X = meshes.whole(X)
+    outcome = _solve(*jax.lax.stop_gradient((X, kernel, lane)), plan)
+    return dataclasses.replace(gradients.attach(outcome, X, kernel, lane, plan), kernel=kernel), outcome.fault
 
 
 @programs.jit("plan")
-def fit(X: Any, kernel: BaseKernel, lane: Lane, plan: Plan) -> tuple[SVMResult, jax.Array]:
-    def solve_all(shared: tuple[Any, BaseKernel], many: Lane) -> stages.Outcome:
+def _solve(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> stages.Outcome:
+    def solve_all(shared: tuple[Any, BaseKernel], many: FitLane) -> stages.Outcome:
         prepared = stages.prepare(*shared, jnp.any(many.weights > 0, axis=0), plan, lanes.count(many))
         at_once = plan.lanes_at_once(X, lanes.count(many), own_rows=False)
         return lanes.map_lanes(lambda lane: stages.solve(prepared, lane, plan), many, at_once)
@@ -28,16 +41,25 @@ def fit(X: Any, kernel: BaseKernel, lane: Lane, plan: Plan) -> tuple[SVMResult, 
     def lists_at_once(length: int) -> int:
         return plan.lanes_at_once(X, length, own_rows=True) // length
 
-    outcome = lanes.run_sharing(solve_all, lists_at_once, *jax.lax.stop_gradient(((X, kernel), lane)))
-    return dataclasses.replace(gradients.attach(outcome, X, kernel, lane, plan), kernel=kernel), outcome.fault
+    return lanes.run_sharing(solve_all, lists_at_once, (X, kernel), lane)
 
 
+def _fit_split(split: meshes.Split, X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> Any:
+    """Each device keeps its own rows, and its own part of each field that has an entry per row."""
+    each = functools.partial(fit, plan=dataclasses.replace(plan, shards=Shards(split.axis)))
+    by_row = FitLane._make(name in ("y", "weights", "start", "excess") for name in FitLane._fields)
+    fields: dict[str, Any] = {field.name: field.name in PER_ROW for field in dataclasses.fields(SVMResult)}
+    fields |= {"solver": plan.method.NAME, "bias": plan.bias}
+    return split.run(each, (X, kernel, lane), (True, False, by_row), (SVMResult(**fields), False))
+
+
+@placed
 def svm(
     X: ArrayLike,
     y: ArrayLike,
     *,
     C: ArrayLike = 1.0,
-    kernel: BaseKernel = _LINEAR,
+    kernel: BaseKernel = LINEAR,
     bias: bool = True,
     weights: ArrayLike | None = None,
     tol: ArrayLike = 1e-3,
@@ -68,21 +90,23 @@ def svm(
         init: An earlier fit on the same rows, or its `alpha`, to start from.
         max_steps: The most steps to take. The default depends on the solver.
         memory: Bytes for stored kernel values. The default is 2 GiB, or a quarter of an accelerator's memory.
-        axis_name: Under `shard_map`, the mesh axis over which the rows of this one fit are split.
+        axis_name: Under `shard_map`, the mesh axis over which the rows of this one fit are split. Rows that are
+            sharded along an Explicit axis need neither.
     """
     hard = not faults.is_traced(C) and bool(np.all(np.asarray(arguments.array(C, "C")) == np.inf))
     arranged = arrange(
         X, y, C=C, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=init,
-        max_steps=max_steps, hard=hard, memory=memory, axis_name=axis_name,
+        max_steps=max_steps, hard=hard, memory=memory, axis_name=axis_name, may_be_split=True,
     )  # fmt: skip
     return faults.conclude(*fit(*arranged))
 
 
+@placed
 def max_margin(
     X: ArrayLike,
     y: ArrayLike,
     *,
-    kernel: BaseKernel = _LINEAR,
+    kernel: BaseKernel = LINEAR,
     bias: bool = True,
     where: ArrayLike | None = None,
     tol: ArrayLike = 1e-3,
@@ -108,10 +132,11 @@ def max_margin(
 
     `where` masks the rows to use. The other arguments are those of `svm`.
     """
-    X = arguments.array(X, "X")
+    X = arguments.array(X, "X", may_be_split=True)
     used = None if where is None else arguments.mask(where, len(X))
     arranged = arrange(
         X, y, C=np.inf, kernel=kernel, bias=bias, weights=used, tol=tol,
         solver=solver, init=None, max_steps=max_steps, hard=True, memory=memory, axis_name=axis_name,
+        may_be_split=True,
     )  # fmt: skip
     return faults.conclude(*fit(*arranged))

@@ -15,15 +15,15 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from .._core import gram
-from .._core.expansion import expand
-from .._core.kernels import BaseKernel, Linear, Precomputed
-from .._core.lanes import in_any_lane
-from .._core.numerics import matmul
-from .._core.screening import screen
-from .._core.status import Status
-from .._solvers.free_block import solve_free_block
-from .plan import Lane, Plan
+from .._backend import programs
+from .._backend.lanes import in_any_lane
+from .._checks.status import Status
+from .._matrices.expansion import Terms
+from .._matrices.kernels import BaseKernel
+from .._matrices.rows import Rows
+from .._qp.free_block import solve_free_block
+from .._qp.problem import FitPlan
+from .plan import FitLane
 from .result import SVMResult
 from .stages import Outcome
 
@@ -31,27 +31,28 @@ _DIFFERENTIABLE = ("alpha", "coef", "b", "w", "margin", "primal", "dual")
 
 
 class _Inputs(NamedTuple):
-    X: Any
+    X: Rows
     kernel: BaseKernel
     C: jax.Array
     weights: jax.Array
 
 
-def attach(outcome: Outcome, X: Any, kernel: BaseKernel, lane: Lane, plan: Plan) -> SVMResult:
+@programs.jit("plan")
+def attach(outcome: Outcome, X: Any, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> SVMResult:
     """The fit, which was solved on constants, as a differentiable function of its inputs."""
     values = _values(plan, _Inputs(X, kernel, lane.C, lane.weights), lax.stop_gradient(lane.y), outcome)
     return dataclasses.replace(outcome.fit, **values)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _values(plan: Plan, inputs: _Inputs, y: jax.Array, outcome: Outcome) -> dict[str, Any]:
+def _values(plan: FitPlan, inputs: _Inputs, y: jax.Array, outcome: Outcome) -> dict[str, Any]:
     return {name: getattr(outcome.fit, name) for name in _DIFFERENTIABLE}
 
 
 @functools.partial(_values.defjvp, symbolic_zeros=True)
-def _values_jvp(plan: Plan, primals: Any, tangents: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _values_jvp(plan: FitPlan, primals: Any, tangents: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     if plan.shards.axis_name is not None:
-        raise NotImplementedError("A fit whose rows are split by axis_name cannot be differentiated.")
+        raise NotImplementedError("A fit whose rows are split over devices cannot be differentiated.")
     inputs, y, outcome = primals
     inputs = _once_only(inputs)
     return _values(plan, inputs, y, outcome), _changes(plan, inputs, tangents[0], y, outcome)
@@ -77,7 +78,7 @@ def _bias_pins(fit: SVMResult, y: jax.Array, used: jax.Array, scores: jax.Array)
     return jnp.zeros_like(y).at[jnp.stack(ends)].add(0.5)
 
 
-def _changes(plan: Plan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, outcome: Outcome) -> dict[str, Any]:
+def _changes(plan: FitPlan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, outcome: Outcome) -> dict[str, Any]:
     fit = outcome.fit
     # A lane without a model computes on zeros, so that it adds exactly zero to a gradient that lanes share.
     sound = (fit.status != int(Status.INVALID_INPUT)) & (fit.status != int(Status.NOT_SEPARABLE))
@@ -87,26 +88,25 @@ def _changes(plan: Plan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, outco
     # The rows that set b. Their shares sum to 1.
     pins = jnp.where(plan.bias & sound & ~jnp.any(free), _bias_pins(fit, y, used, scores), 0)
     shares = free.astype(y.dtype) / jnp.maximum(jnp.sum(free), 1).astype(y.dtype) + pins
-    linear, careful = isinstance(inputs.kernel, Linear), plan.careful and inputs.kernel.shift_invariant
+    linear, careful = inputs.kernel.explicit, plan.careful and inputs.kernel.shift_invariant
 
     def with_free_coef_fixed(inputs: _Inputs) -> tuple[Any, Any]:
         kernel = inputs.kernel.harmless()
-        centre = kernel.shift_invariant or (linear and plan.bias)
-        X, origin, _ = screen(inputs.X, kernel, in_any_lane(used), plan.shards, centre=centre)
-        if isinstance(kernel, Precomputed):
-            X = gram.finite_part(X / 2 + X.T / 2)
+        X, origin, _ = kernel.screen(inputs.X, in_any_lane(used), plan.shards, centre=kernel.may_centre(plan.bias))
+        X = kernel.differentiable(X)
         cost = jnp.where(sound & jnp.isfinite(inputs.C), inputs.C, 0) * jnp.where(filled, inputs.weights, 0)
         moved = coef + y * (cost - lax.stop_gradient(cost))
         rows, needed = inputs.X if careful else X, support | (pins > 0)
-        sums = expand(kernel, rows, jnp.stack([moved, shares], axis=1), rows, plan.tuning, needed, needed, careful)
-        return (moved, sums[:, 0], matmul(moved, X) if linear else None), (sums[:, 1], X, kernel, origin)
+        terms = Terms(kernel, jnp.stack([moved, shares], axis=1), needed, needed, careful)
+        sums = kernel.expand(terms, rows, rows, plan.hardware)
+        return (moved, sums[:, 0], X.combine(moved) if linear else None), (sums[:, 1], X, kernel, origin)
 
     (_, products, _), (filled_change, push, w_change), (shared_sums, X, kernel, origin) = _jvp(
         with_free_coef_fixed, inputs, tangents
     )
     # Share out what the equality demands, then solve for the rest.
     demand = -jnp.sum(filled_change) if plan.bias else 0
-    space = gram.build(X, kernel, plan.shards, plan.tuning, store=False, original=inputs.X if careful else None)
+    space = kernel.gram(X, plan.shards, plan.hardware, original=inputs.X if careful else None)
     # With none free, the model is smooth only if both pins are copies of one row. `decision` reads the filled copy.
     takers = jnp.where(support | ~jnp.any(support & (shares > 0)), shares, 0)
     free_change = demand * takers / jnp.maximum(jnp.sum(takers), 0.5)
@@ -117,7 +117,7 @@ def _changes(plan: Plan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, outco
     if plan.bias:
         b_change = -jnp.sum(shares * push + shared_sums * free_change)
     if linear:
-        w_change += matmul(free_change, X)
+        w_change += X.combine(free_change)
         if origin is not None:
             b_change -= jnp.sum(w_change * origin)
     kernel_part = jnp.sum(coef * push - filled_change * products)

@@ -4,13 +4,15 @@ import dataclasses
 
 import jax
 
-from .._core.kernels import BaseKernel
-from .._core.status import HasStatus, Status
+from .._backend.pytrees import public_pytree
+from .._checks.status import HasStatus, Status
+from .._matrices.kernels import BaseKernel
 
 _STATIC = {"static": True}
+PER_ROW = ("alpha", "coef", "iterate", "support", "free")
 
 
-@jax.tree_util.register_dataclass
+@public_pytree
 @dataclasses.dataclass(frozen=True)
 class SVMResult(HasStatus):
     """A fitted SVM, whose score is Σ coef K(x, ·) + b. It holds neither X nor a Gram matrix.

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._core import faults, features, gram, loops
-from .._core.faults import Fault
-from .._core.kernels import BaseKernel, Linear
-from .._core.numerics import epsilon
-from .._core.screening import screen
-from .._core.sparse import SparseRows
-from .._core.status import Status
-from .._solvers import driver, fallback, newton
-from .._solvers.certificate import Certificate, certifies
-from .._solvers.problem import Problem
-from .plan import Lane, Plan
+from .._backend import indexing
+from .._backend.numerics import epsilon
+from .._checks import faults
+from .._checks.faults import Fault
+from .._checks.status import Status
+from .._matrices.kernels import LINEAR, BaseKernel
+from .._matrices.rows import Rows
+from .._qp import driver, fallback
+from .._qp.certificate import Certificate, certifies
+from .._qp.problem import FitPlan, Problem
+from .plan import FitLane
 from .result import SVMResult
 
 
@@ -38,32 +38,25 @@ class Posed(NamedTuple):
     fault: jax.Array
 
 
-def prepare(X: Any, kernel: BaseKernel, used: jax.Array, plan: Plan, lanes: int) -> Prepared:
+def prepare(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int) -> Prepared:
     """`used` marks the rows that any of the `lanes` fits on."""
-    linear = isinstance(kernel, Linear)
-    # Centring saves the digits that inner products far from the origin would lose.
-    may_centre = kernel.shift_invariant or (linear and plan.bias)
     original, unit = X if plan.careful else None, None
-    X, centre, flaws = screen(X, kernel, used, plan.shards, centre=may_centre and not plan.centred)
-    if linear and plan.hard:
+    X, centre, flaws = kernel.screen(X, used, plan.shards, centre=kernel.may_centre(plan.bias) and not plan.centred)
+    if kernel.explicit and plan.hard:
         # The hard margin has no scale of its own, and its alpha goes as the inverse square of the rows'.
-        _, exponent = jnp.frexp(plan.shards.max(features.column_magnitudes(X)))
-        unit = jnp.ldexp(jnp.ones((), X.dtype), -exponent)
-        X = X.map(lambda values: values * unit) if isinstance(X, SparseRows) else X * unit
-    extra = plan.padded_rows(X.shape[0]) - X.shape[0]
-    X = kernel.pad_rows(X, extra)
-    if plan.solver == "newton":
-        design = newton.Design(X, features.squared_norms(X), plan.shards.highest(features.column_magnitudes(X)))
-        return Prepared(kernel, design, None, centre, flaws, unit)
-    space = gram.build(X, kernel, plan.shards, plan.tuning, store=plan.stores_gram(X, lanes), original=original)
+        unit = jnp.ldexp(jnp.ones((), X.dtype), -jnp.frexp(plan.shards.max(X.column_magnitudes()))[1])
+        X = X.map(lambda values: values * unit)
+    X = kernel.pad_rows(X, plan.padded_rows(X.shape[0]) - X.shape[0])
+    space = plan.method.space(X, kernel, plan, lanes, original)
     flaws[Fault.OVERFLOW] = flaws.get(Fault.OVERFLOW, False) | ~jnp.isfinite(space.diagonal[: used.shape[0]])
-    return Prepared(kernel, space, X if linear else None, centre, flaws, unit)
+    return Prepared(kernel, space, X if kernel.explicit and plan.method.ON_GRAM else None, centre, flaws, unit)
 
 
-def begin(prepared: Prepared, lane: Lane, plan: Plan) -> tuple[Posed, driver.State]:
+def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driver.State]:
     shards, used = plan.shards, lane.weights > 0
     cost = jnp.where(used, jnp.inf if plan.hard else lane.C * lane.weights, 0).astype(lane.y.dtype)
     positive, negative = used & (lane.y > 0), used & (lane.y < 0)
+    guess = None if lane.start is None else lane.start.guess()
     found = {
         Fault.WEIGHTS: faults.bad_weights(lane.weights),
         Fault.NO_ROWS: ~shards.any(used),
@@ -74,13 +67,13 @@ def begin(prepared: Prepared, lane: Lane, plan: Plan) -> tuple[Posed, driver.Sta
         Fault.LIMIT: lane.max_steps < 0,
         Fault.KERNEL: prepared.kernel.invalid(),
         Fault.INDEFINITE: plan.hard and prepared.kernel.known_indefinite(),
-        Fault.INIT: False if lane.init is None else jnp.any(used & ~jnp.isfinite(lane.init)),
+        Fault.INIT: False if guess is None else jnp.any(used & ~jnp.isfinite(guess)),
         **{fault: jnp.any(used & flawed) for fault, flawed in prepared.flaws.items()},
     }
     fault = shards.highest(faults.first(found))
 
     def column(members: jax.Array, values: jax.Array) -> jax.Array:
-        return loops.pad_rows(jnp.where(members, values, 0), plan.padded_rows(used.shape[0]))
+        return indexing.pad_rows(jnp.where(members, values, 0), plan.padded_rows(used.shape[0]))
 
     problem = Problem(
         linear=column(used, lane.y),
@@ -89,19 +82,15 @@ def begin(prepared: Prepared, lane: Lane, plan: Plan) -> tuple[Posed, driver.Sta
         excess=column(used, jnp.zeros_like(cost) if lane.excess is None else lane.excess * lane.y),
         tol=lane.tol,
         max_steps=lane.max_steps,
-        balanced=plan.bias,
-        conic=plan.hard,
-        aim=plan.aim(prepared.kernel),
-        shards=shards,
-        tuning=plan.tuning,
-        memory=plan.memory,
+        aim=plan.method.aim(prepared.kernel),
+        plan=plan,
     )
-    init = None if lane.init is None else column(used, lane.init * lane.y)
-    return Posed(problem, fault), driver.start(plan.method, prepared.space, problem, init, fault > 0)
+    init = None if guess is None else column(used, guess * lane.y)
+    return Posed(problem, fault), driver.start(prepared.space, problem, init, fault > 0)
 
 
-def advance(prepared: Prepared, posed: Posed, state: driver.State, plan: Plan, until: Any) -> driver.State:
-    return driver.advance(plan.method, prepared.space, posed.problem, state, until)
+def advance(prepared: Prepared, posed: Posed, state: driver.State, until: Any) -> driver.State:
+    return driver.advance(prepared.space, posed.problem, state, until)
 
 
 class Outcome(NamedTuple):
@@ -111,7 +100,9 @@ class Outcome(NamedTuple):
     fault: jax.Array
 
 
-def _judged(prepared: Prepared, problem: Problem, state: driver.State, w: Any) -> tuple[Certificate, jax.Array]:
+def _judged(
+    prepared: Prepared, problem: Problem, state: driver.State, w: Any, repair: bool
+) -> tuple[Certificate, jax.Array]:
     """The certificate and the status of the model that the caller gets, which is about the origin again."""
     certificate, status, errors = state.certificate, state.status, state.errors
     if w is not None and prepared.centre is not None:
@@ -122,18 +113,19 @@ def _judged(prepared: Prepared, problem: Problem, state: driver.State, w: Any) -
         errors += lost
         spoiled = (status == int(Status.CONVERGED)) & ~jnp.logical_and(*certifies(problem, certificate))
         status = jnp.where(spoiled, jnp.int32(Status.STALLED), status)
-    if problem.conic:
+    if problem.hard or not repair:
         return certificate, status
     uncertified = (status == int(Status.MAX_STEPS)) | (status == int(Status.STALLED))
     return fallback.best_multiple(problem, state.point.scores, errors, certificate, uncertified), status
 
 
-def finish(prepared: Prepared, posed: Posed, state: driver.State, plan: Plan) -> Outcome:
-    problem, shards, iterate, w = posed.problem, plan.shards, state.point.coef, None
-    if isinstance(prepared.kernel, Linear):
-        newtons = plan.solver == "newton"
-        w = state.point.work.w if newtons else shards.combine(features.exact_combine(prepared.X, iterate))
-    certificate, status = _judged(prepared, problem, state, w)
+def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool = True) -> Outcome:
+    """Without `repair`, an uncertified fit is left at its last point."""
+    problem, plan, iterate = posed.problem, posed.problem.plan, state.point.coef
+    shards, w = plan.shards, None
+    if prepared.kernel.explicit:
+        w = plan.method.weight_vector(prepared.X, problem, state.point)
+    certificate, status = _judged(prepared, problem, state, w, repair)
     coef, w, scores = jax.tree.map(lambda part: certificate.scale * part, (iterate, w, state.point.scores))
     b, scores = certificate.offset, scores + certificate.offset
     margin, primal, dual, gap = certificate.margin, certificate.primal, certificate.dual, certificate.gap
@@ -178,12 +170,14 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, plan: Plan) ->
     summary, status, fault = shards.agreed((faults.spoil(summary, invalid), status, fault))
     rows = prepared.flaws[Fault.FEATURES].shape[0]
     per_row, scores = jax.tree.map(lambda values: values[:rows], faults.spoil((per_row, scores), invalid))
-    fit = SVMResult(**per_row, **summary, status=status, kernel=prepared.kernel, solver=plan.solver, bias=plan.bias)
+    fit = SVMResult(
+        **per_row, **summary, status=status, kernel=prepared.kernel, solver=plan.method.NAME, bias=plan.bias
+    )
     return Outcome(fit, scores, fault)
 
 
-def solve(prepared: Prepared, lane: Lane, plan: Plan) -> Outcome:
+def solve(prepared: Prepared, lane: FitLane, plan: FitPlan) -> Outcome:
     posed, state = begin(prepared, lane, plan)
-    outcome = finish(prepared, posed, advance(prepared, posed, state, plan, lane.max_steps), plan)
+    outcome = finish(prepared, posed, advance(prepared, posed, state, lane.max_steps))
     # The caller puts the kernel back: mapping over lanes would copy its parameters into each.
-    return outcome._replace(fit=dataclasses.replace(outcome.fit, kernel=Linear()))
+    return outcome._replace(fit=dataclasses.replace(outcome.fit, kernel=LINEAR))

@@ -7,11 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._core import arguments, faults, programs, tuning
-from .._core.faults import Fault
-from .._core.status import Status
+from .. import _models
+from .._backend import hardware, meshes, programs
+from .._backend.placement import placed
+from .._checks import arguments, faults
+from .._checks.faults import Fault
+from .._checks.status import Status
 from .._svm.result import SVMResult
-from ._comparator import Measures, comparator, measure, outward, summing_error
+from ._comparator import Measures, measure, outward, summing_error
 
 
 def leave_one_out(fit: SVMResult) -> jax.Array:
@@ -31,7 +34,7 @@ def leave_one_out(fit: SVMResult) -> jax.Array:
     """
     if not isinstance(fit, SVMResult):
         raise TypeError(f"fit must be the result of svm or max_margin, not {type(fit).__name__}.")
-    return faults.conclude(*_leave_one_out(fit))
+    return faults.conclude(*_leave_one_out(meshes.whole(fit)))
 
 
 @programs.jit()
@@ -45,6 +48,7 @@ def _leave_one_out(fit: SVMResult) -> tuple[jax.Array, jax.Array]:
     return faults.spoil(bound, invalid), faults.first({Fault.INDEFINITE: jnp.any(indefinite)})
 
 
+@placed
 def generalization(
     fit: Any,
     X: ArrayLike,
@@ -81,8 +85,8 @@ def generalization(
         where: A mask of the rows to use.
     """
     X, y = arguments.examples(X, y)
-    used, u = arguments.mask(where, len(y)), comparator(fit, X, using=None)
-    measures = measure(X, y, u, used, getattr(fit, "bias", None), tuning.current())
+    used, u = arguments.mask(where, len(y)), _models.given(fit, X, "fit")
+    measures = measure(X, y, u, used, getattr(fit, "bias", None), hardware.current())
     numbers = {"delta": delta, "radius": radius, "rho": rho}
     given = {name: None if value is None else arguments.scalar(value, name, X.dtype) for name, value in numbers.items()}
     return faults.conclude(*_generalization(measures, used, getattr(fit, "bias", u.b != 0), **given))

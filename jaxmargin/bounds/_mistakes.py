@@ -8,14 +8,18 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._core import arguments, faults, loops, programs, tuning
-from .._core.faults import Fault
-from .._core.kernels import Linear
-from .._core.numerics import tiny
-from .._core.status import HasStatus, Status
-from .._core.tuning import Tuning
+from .. import _models
+from .._backend import hardware, loops, programs
+from .._backend.hardware import Hardware
+from .._backend.numerics import tiny
+from .._backend.placement import placed
+from .._backend.pytrees import public_pytree
+from .._checks import arguments, faults
+from .._checks.faults import Fault
+from .._checks.status import HasStatus, Status
+from .._matrices.kernels import LINEAR
 from .._svm.functions import svm
-from ._comparator import Comparator, Measures, comparator, measure, outward, summing_error
+from ._comparator import Measures, measure, outward, summing_error
 
 _PATH_POINTS = 20
 _REFINEMENTS = 10
@@ -26,10 +30,16 @@ def _measure(X: Any, y: Any, u: Any, bias: bool, where: Any) -> Measures:
     if getattr(u, "bias", False) and not arguments.flag(bias, "bias"):
         faults.raise_for(Fault.UNEXPECTED_BIAS)
     return measure(
-        X, y, comparator(u, X), arguments.mask(where, len(y)), arguments.flag(bias, "bias"), tuning.current()
+        X,
+        y,
+        _models.given(u, X, using="last"),
+        arguments.mask(where, len(y)),
+        arguments.flag(bias, "bias"),
+        hardware.current(),
     )
 
 
+@placed
 def novikoff(X: ArrayLike, y: ArrayLike, u: Any, *, bias: bool = False, where: ArrayLike | None = None) -> jax.Array:
     """The most updates that either Perceptron makes, in any order and any number of epochs: ‖u‖² L².
 
@@ -73,6 +83,7 @@ def _hinge_formula(squared_a: jax.Array, loss: jax.Array, tight: bool) -> jax.Ar
     return squared_a + jnp.sqrt(squared_a) * jnp.sqrt(loss) + loss
 
 
+@placed
 def hinge(
     X: ArrayLike,
     y: ArrayLike,
@@ -113,7 +124,7 @@ def _hinge(measures: Measures, counts: jax.Array, tight: bool) -> tuple[jax.Arra
     return faults.spoil(outward(bound), fault > 0), fault
 
 
-@jax.tree_util.register_dataclass
+@public_pytree
 @dataclasses.dataclass(frozen=True)
 class BestHinge(HasStatus):
     """The least hinge bound that was found, and the u = (w, b) that gives it."""
@@ -124,6 +135,7 @@ class BestHinge(HasStatus):
     status: jax.Array
 
 
+@placed
 def best_hinge(
     X: ArrayLike,
     y: ArrayLike,
@@ -143,21 +155,21 @@ def best_hinge(
     1.0
     """
     X, y = arguments.examples(X, y)
-    options = arguments.flag(bias, "bias"), arguments.flag(tight, "tight"), tuning.current()
+    options = arguments.flag(bias, "bias"), arguments.flag(tight, "tight"), hardware.current()
     return faults.conclude(
         *_best_hinge(X, y, arguments.mask(where, len(y)), arguments.count(epochs, "epochs"), *options)
     )
 
 
-@programs.jit("bias", "tight", "tuning")
+@programs.jit("bias", "tight", "hardware")
 def _best_hinge(
-    X: jax.Array, y: jax.Array, used: jax.Array, epochs: jax.Array, bias: bool, tight: bool, tuning: Tuning
+    X: jax.Array, y: jax.Array, used: jax.Array, epochs: jax.Array, bias: bool, tight: bool, hardware: Hardware
 ) -> tuple[BestHinge, jax.Array]:
     Z = jnp.concatenate([X, jnp.ones_like(y)[:, None]], axis=1) if bias else X
     passes, rows = epochs.astype(X.dtype), jnp.sum(used).astype(X.dtype)
 
     def measured(u: jax.Array) -> Measures:
-        return measure(Z, y, Comparator(Linear(), u, jnp.zeros_like(rows), False), used, False, tuning)
+        return measure(Z, y, _models.Separator(LINEAR, u, jnp.zeros_like(rows)), used, False, hardware)
 
     origin = measured(jnp.zeros(Z.shape[1], X.dtype))
     unit = 1 / jnp.maximum(origin.squared_radius, tiny(X) ** 0.5)

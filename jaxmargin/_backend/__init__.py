@@ -1,0 +1,1 @@
+"""What depends on the hardware, on the compiler, or on how JAX transforms a call."""

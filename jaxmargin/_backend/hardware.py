@@ -1,0 +1,183 @@
+"""Every choice that depends on the hardware. It changes speed, never what an answer means."""
+
+import dataclasses
+import functools
+import operator
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from . import indexing, loops, numerics, single_kernel
+from .memory import host_memory
+
+T = TypeVar("T")
+
+PALLAS_READY = jax.__version_info__ >= (0, 11, 2)
+_ROWS_PER_PASS = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Hardware:
+    """An accelerator, where arithmetic is cheap and each step of a loop is dear. Sizes are tuned for an H100."""
+
+    # Bytes that the device has, and the default share of them for kernel values.
+    device_memory: int
+    memory: int
+    # Bytes in one tile of kernel values, and the most Gram rows in it.
+    tile_bytes: int
+    tile_rows: int = 512
+    # Whether the two tightest loops run as Pallas kernels, and the longest w that such a kernel holds.
+    pallas: bool = False
+    register_bytes: int = 2**15
+    # Whether it pays to visit rows one by one: to skip those that did not move, to cache them, or to keep them sparse.
+    visits_rows: bool = False
+    # Steps of an inner loop between two tests of whether to stop.
+    unroll: int = 8
+    # Lanes side by side that keep the device busy, and Perceptron lanes that fill it with a block of threads each.
+    busy_lanes: int = 128
+    resident_lanes: int = 2048
+    # The most variables that are solved as one working set, and the size that fewer are padded to.
+    whole_problem: int = 1024
+    least_working_set: int = 128
+    # When scoring: the least support vectors in a tile.
+    score_width: int = 2048
+    # Rows that a Newton matrix takes in at once; four times as many if they are short.
+    newton_rows: int = 2**15
+    # Perceptron rounds whose order is drawn at once over all lanes, and rounds resolved from one Gram block.
+    order_chunk: int = 2**24
+    round_block: int = 256
+    # How many times a CPU's work fits in one call that Ctrl-C must wait for.
+    pace: int = 256
+
+    def lane_per_warp(self, lanes: int, row_bytes: int) -> bool:
+        """On short rows, a whole block of threads spends its time repeating the scalar part of each round."""
+        return lanes >= self.resident_lanes and row_bytes <= 1024
+
+    def working_set(self, rows: int, entry_cost: int) -> int:
+        """The variables in a working set. A larger one takes fewer rounds, but its block costs its square."""
+        return 1024
+
+    def side_by_side(self, lanes: int) -> int:
+        """How many to run at once, of the `lanes` that there is room for."""
+        return max(lanes, 1)
+
+    def host_threads(self, cores: int) -> int:
+        """How many calls to have under way at once."""
+        return 1
+
+    @property
+    def largest_dense_copy(self) -> int:
+        """The entries up to which a sparse matrix may be made dense."""
+        return self.memory // 8
+
+    def compact(self, chosen: jax.Array, multiple: int = 1) -> tuple[jax.Array, jax.Array]:
+        return indexing.compact(chosen, multiple)
+
+    def tight_loop(self, keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+        """A loop of many steps on short vectors."""
+        return loops.while_loop(keep_going, step, start, self.unroll)
+
+    def largest(self, values: jax.Array) -> jax.Array:
+        """The maximum, inside a `tight_loop`."""
+        return jnp.max(values)
+
+    def for_gathers(self, function: Callable[[], T]) -> T:
+        """`function()`, whose result several gathers will read."""
+        return function()
+
+    def add_rows(self, total: jax.Array, matrix: jax.Array, rows: jax.Array, factors: jax.Array) -> jax.Array:
+        """`total + factors @ matrix[rows]`, in which a row with factor zero may hold anything."""
+        terms = factors[:, None] * indexing.take(matrix, rows)
+        return total + jnp.sum(jnp.where(factors[:, None] != 0, terms, 0), axis=0)
+
+    def as_kernel(self, with_pallas: Callable[..., T], with_xla: Callable[..., T], *arguments: Any) -> T:
+        if not self.pallas:
+            return with_xla(*arguments)
+        return lax.platform_dependent(*arguments, cuda=with_pallas, default=with_xla)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cpu(Hardware):
+    """Loops are cheap and arithmetic is dear: run lanes in sequence, go row by row, and skip what did not move."""
+
+    tile_bytes: int = 2**23
+    tile_rows: int = 64
+    visits_rows: bool = True
+    unroll: int = 1
+    busy_lanes: int = 1
+    whole_problem: int = 512
+    least_working_set: int = 8
+    score_width: int = 1024
+    newton_rows: int = 256
+    order_chunk: int = 2**15
+    pace: int = 1
+
+    def working_set(self, rows: int, entry_cost: int) -> int:
+        return 256 if entry_cost > 320 or rows < 4096 else 512 if rows < 8192 else 1024
+
+    def side_by_side(self, lanes: int) -> int:
+        return 1
+
+    def host_threads(self, cores: int) -> int:
+        return cores
+
+    @property
+    def largest_dense_copy(self) -> int:
+        return min(2**28, self.device_memory // 16)
+
+    def compact(self, chosen: jax.Array, multiple: int = 1) -> tuple[jax.Array, jax.Array]:
+        return indexing.compact_by_loop(chosen, multiple)
+
+    def tight_loop(self, keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+        return single_kernel.while_loop(keep_going, step, start)
+
+    def largest(self, values: jax.Array) -> jax.Array:
+        return numerics.short_max(values)
+
+    def for_gathers(self, function: Callable[[], T]) -> T:
+        return loops.unfused(function)
+
+    def add_rows(self, total: jax.Array, matrix: jax.Array, rows: jax.Array, factors: jax.Array) -> jax.Array:
+        places, count = self.compact(factors != 0, _ROWS_PER_PASS)
+        # The last pass is filled up with the first row, which unlike an arbitrary one is known to be finite.
+        rows = indexing.take(rows, jnp.where(places < rows.shape[0], places, places[0]))
+        factors = factors.at[places].get(mode="fill", fill_value=0)
+
+        def add(index: jax.Array, total: jax.Array) -> jax.Array:
+            members = [index * _ROWS_PER_PASS + k for k in range(_ROWS_PER_PASS)]
+            terms = [indexing.at(factors, k) * indexing.at(matrix, indexing.at(rows, k)) for k in members]
+            return total + functools.reduce(operator.add, terms)
+
+        return loops.fori_loop(indexing.tiles_in(count, _ROWS_PER_PASS), add, total)
+
+
+def for_cpu() -> Hardware:
+    return Cpu(device_memory=host_memory(), memory=min(2**31, host_memory() // 4))
+
+
+def for_accelerator(device_memory: int, *, pallas: bool) -> Hardware:
+    tile_bytes = min(2**30, device_memory // 32)
+    return Hardware(device_memory=device_memory, memory=device_memory // 4, tile_bytes=tile_bytes, pallas=pallas)
+
+
+@functools.cache
+def _for_device(device: jax.Device, pallas: bool) -> Hardware:
+    if device.platform == "cpu":
+        return for_cpu()
+    limit = (device.memory_stats() or {}).get("bytes_limit", 2**33)
+    # The kernels are a default only on the generation of cards where they have run, agreed and won.
+    return for_accelerator(limit, pallas=pallas and getattr(device, "compute_capability", None) == "9.0")
+
+
+def default_device() -> jax.Device:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def current() -> Hardware:
+    """The choices for JAX's default device."""
+    return _for_device(default_device(), PALLAS_READY and os.environ.get("JAXMARGIN_PALLAS") != "0")

@@ -1,0 +1,71 @@
+"""Reading, writing and padding arrays without the checks and the wrapping that NumPy's indexing implies."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from . import loops
+
+
+def at(values: jax.Array, index: Any) -> jax.Array:
+    """`values[index]` for an index known to be in range."""
+    return lax.dynamic_index_in_dim(values, index, keepdims=False, allow_negative_indices=False)
+
+
+def put(values: jax.Array, index: Any, value: Any) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(
+        values, jnp.asarray(value, values.dtype), index, 0, allow_negative_indices=False
+    )
+
+
+def take(values: jax.Array, indices: jax.Array) -> jax.Array:
+    return values.at[indices].get(mode="clip", wrap_negative_indices=False)
+
+
+def take_rows(matrix: jax.Array, indices: jax.Array) -> jax.Array:
+    """`take`, kept apart from its neighbours: fused with them, XLA gathers entry by entry on a CPU."""
+    return lax.optimization_barrier(take(matrix, lax.optimization_barrier(indices)))
+
+
+def tile(values: jax.Array, index: Any, size: int) -> jax.Array:
+    return lax.dynamic_slice_in_dim(values, index * size, size, allow_negative_indices=False)
+
+
+def tiles_in(count: Any, size: int) -> Any:
+    return (count + size - 1) // size
+
+
+def pad_rows(values: jax.Array, multiple: int, filler: Any = 0) -> jax.Array:
+    widths = [(0, -values.shape[0] % multiple)] + [(0, 0)] * (values.ndim - 1)
+    return jnp.pad(values, widths, constant_values=jnp.asarray(filler, values.dtype))
+
+
+@functools.partial(jax.jit, static_argnames="multiple")
+def compact(chosen: jax.Array, multiple: int = 1) -> tuple[jax.Array, jax.Array]:
+    """The indices where `chosen` holds and their number. The rest, up to a `multiple`, is out of range."""
+    indices, places = _nowhere(chosen, multiple), jnp.cumsum(chosen, dtype=jnp.int32)
+    targets = jnp.where(chosen, places - 1, len(indices))
+    return indices.at[targets].set(jnp.arange(len(chosen), dtype=jnp.int32), mode="drop"), places[-1]
+
+
+@functools.partial(jax.jit, static_argnames="multiple")
+def compact_by_loop(chosen: jax.Array, multiple: int = 1) -> tuple[jax.Array, jax.Array]:
+    """`compact`, one entry at a time."""
+
+    def visit(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        indices, found = carry
+        hit = at(chosen, index)
+        return put(indices, found, jnp.where(hit, index, len(chosen))), found + hit.astype(jnp.int32)
+
+    return loops.fori_loop(len(chosen), visit, (_nowhere(chosen, multiple), jnp.int32(0)))
+
+
+def _nowhere(chosen: jax.Array, multiple: int) -> jax.Array:
+    return jnp.full(round_up(len(chosen), multiple), len(chosen), jnp.int32)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return tiles_in(count, multiple) * multiple

@@ -1,0 +1,62 @@
+"""Control flow that also works under `shard_map`, and that each kind of device runs well."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+T = TypeVar("T")
+
+
+def varying(tree: T) -> T:
+    """Inside `shard_map`, mark every leaf as differing among devices, as a loop's carry must be."""
+    axes = jax.sharding.get_abstract_mesh().manual_axes
+    if not axes:
+        return tree
+
+    def mark(leaf: Any) -> jax.Array:
+        leaf = jnp.asarray(leaf)
+        missing = tuple(axis for axis in axes if axis not in jax.typeof(leaf).manual_axis_type.varying)
+        return lax.pcast(leaf, missing, to="varying") if missing else leaf
+
+    return jax.tree.map(mark, tree)
+
+
+def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+    return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
+
+
+def while_loop(keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T, unroll: int = 1) -> T:
+    """`lax.while_loop`. With `unroll`, a GPU waits for the host only once per that many steps."""
+
+    def block(carry: T) -> T:
+        if unroll == 1:
+            return varying(step(carry))
+        return fori_loop(unroll, lambda _, carry: select(keep_going(carry), step(carry), carry), carry)
+
+    return lax.while_loop(keep_going, block, varying(start))
+
+
+def fori_loop(count: Any, step: Callable[[jax.Array, T], T], start: T, loop: Callable[..., Any] = lax.while_loop) -> T:
+    def counted(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
+        index, value = carry
+        return index + 1, varying(step(index, value))
+
+    first = jnp.int32(0) if isinstance(count, int) else varying(jnp.int32(0))
+    return loop(lambda carry: carry[0] < count, counted, (first, varying(start)))[1]
+
+
+def scan(step: Callable[[T, Any], tuple[T, Any]], start: T, inputs: Any) -> tuple[T, Any]:
+    return lax.scan(lambda carry, item: varying(step(carry, item)), varying(start), inputs)
+
+
+def cond(condition: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    return lax.cond(condition, lambda: varying(if_true()), lambda: varying(if_false()))
+
+
+def unfused(function: Callable[..., T], *arguments: Any) -> T:
+    """Make a CPU store the result of `function`, which XLA would otherwise recompute inside each gather."""
+    return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")

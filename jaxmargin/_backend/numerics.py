@@ -1,0 +1,107 @@
+"""Arithmetic whose precision matters."""
+
+import functools
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from . import indexing, loops
+
+# The default is TF32 on recent GPUs and bfloat16 on TPUs: too coarse for a sign or a Gram matrix.
+PRECISION = lax.Precision.HIGHEST
+
+
+def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.matmul(a, b, precision=PRECISION)
+
+
+def inner(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The inner product of each row of `a` with each row of `b`."""
+    return lax.dot_general(a, b, (((a.ndim - 1,), (b.ndim - 1,)), ((), ())), precision=PRECISION)
+
+
+def self_inner(rows: jax.Array) -> jax.Array:
+    """`inner(rows, rows)`, computing only the blocks on and above the diagonal."""
+    size = indexing.tiles_in(rows.shape[0], 4 * 16) * 16
+    parts = dict(enumerate(rows[start : start + size] for start in range(0, rows.shape[0], size)))
+    upper = {(i, j): inner(parts[i], parts[j]) for i in parts for j in parts if i <= j}
+    return jnp.block([[upper[i, j] if i <= j else upper[j, i].T for j in parts] for i in parts])
+
+
+def epsilon(like: Any) -> float:
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def tiny(like: Any) -> float:
+    return float(jnp.finfo(like.dtype).tiny)
+
+
+def summation_grid(total_magnitude: jax.Array) -> jax.Array:
+    """A power of two whose multiples add without rounding, up to `total_magnitude`."""
+    least = tiny(total_magnitude) / epsilon(total_magnitude)
+    _, exponent = jnp.frexp(jnp.maximum(total_magnitude, least))
+    return jnp.ldexp(jnp.full_like(total_magnitude, epsilon(total_magnitude)), exponent)
+
+
+def split_sum(terms: jax.Array, grid: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:
+    """A sum in two parts: the terms rounded to `grid`, which add exactly, and their small remainders."""
+    coarse = jnp.round(terms / grid) * grid
+    ones = jnp.ones(terms.shape[axis], terms.dtype)
+
+    def add(part: jax.Array) -> jax.Array:
+        return jnp.tensordot(ones, part, (0, axis), precision=PRECISION)
+
+    return add(coarse), add(terms - coarse)
+
+
+def add_carefully(total: jax.Array, carried: jax.Array, term: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Add `term` to a number that is held in two parts, `total` and the digits that it has no room for."""
+
+    def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # The barrier stops XLA from computing the sum twice, in two different ways.
+        a, b, rounded = lax.optimization_barrier((a, b, a + b))
+        taken = rounded - a
+        return rounded, (a - (rounded - taken)) + (b - taken)
+
+    total, lost = two_sum(total, lax.optimization_barrier(term))
+    return two_sum(total, carried + lost)
+
+
+def ridged_cholesky(matrix: jax.Array, ridge: float) -> jax.Array:
+    """The lower factor of `matrix`, whose diagonal is at most about 1, plus `ridge` or as much more as it needs."""
+    rows, columns = (lax.broadcasted_iota(jnp.int32, matrix.shape, axis) for axis in (0, 1))
+
+    def factorise(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        # Transposing the symmetric matrix gives LAPACK its layout for free.
+        ridged = jnp.where(rows == columns, matrix + attempt[1], matrix).T
+        return lax.linalg.cholesky(ridged, symmetrize_input=False), 8 * attempt[1]
+
+    start = factorise((matrix, jnp.asarray(ridge, matrix.dtype)))
+    return loops.while_loop(lambda attempt: jnp.isnan(attempt[0][-1, -1]) & (attempt[1] < 1e4), factorise, start)[0]
+
+
+def short_dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """`a @ b` for a single-kernel loop, where XLA vectorises elementwise sums but not reductions."""
+    width = 16 if a.shape[0] >= 64 else 8
+    products = a * b
+    whole = a.shape[0] // width * width
+    if whole <= width:
+        return products.sum()
+    if whole > 64 * width:
+        partial = products[:whole].reshape(-1, width).sum(0)
+    else:
+        partial = functools.reduce(operator.add, [products[k : k + width] for k in range(0, whole, width)])
+    if left := a.shape[0] - whole:
+        partial += jnp.where(jnp.arange(width) >= width - left, products[-width:], 0)
+    return partial.sum()
+
+
+def short_max(values: jax.Array) -> jax.Array:
+    """`values.max()` for a single-kernel loop, folded by halves so that XLA vectorises it."""
+    while values.shape[0] > 8 and values.shape[0] % 2 == 0:
+        half = values.shape[0] // 2
+        values = jnp.maximum(values[:half], values[half:])
+    return values.max()

@@ -1,0 +1,79 @@
+"""Compiled programs, and what the process must be like to run them."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+
+from . import meshes, own_lanes
+
+T = TypeVar("T")
+
+_LIMIT, _MAPS = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    # JAX has no public way to ask without starting.
+    from jax._src.xla_bridge import _backends
+
+    _forked = bool(_backends)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def refuse_if_forked() -> None:
+    """A fork copies none of JAX's threads, so any work would wait for them for ever."""
+    if _forked:
+        raise RuntimeError(
+            "JAX cannot run in a process that was forked after it had started. Use "
+            "multiprocessing.get_context('spawn').Pool(), joblib's default back end (n_jobs=), or threads."
+        )
+
+
+def _make_room() -> None:
+    """Drop the programs that JAX keeps, if the memory maps that Linux allows a process are running out.
+
+    XLA's CPU back end maps each kernel separately, several hundred for a solver, and crashes at the limit.
+    """
+    if _LIMIT.exists() and _MAPS.read_bytes().count(b"\n") > 0.75 * int(_LIMIT.read_text()):
+        jax.clear_caches()
+
+
+def jit(
+    *static: str, donate: str | None = None, only_calls: bool = False
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """`jax.jit` for the package's own code, which `jax_disable_jit` leaves compiled: a solver would take hours.
+
+    Sharded lanes are split among their devices, unless the function `only_calls` others that see to it.
+    """
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        @functools.wraps(function)
+        def traced(*arguments: Any, **named: Any) -> T:
+            _make_room()
+            with meshes.in_force((arguments, named)):
+                return function(*arguments, **named)
+
+        compiled = jax.jit(traced, static_argnames=static, donate_argnames=donate)
+
+        @functools.wraps(function)
+        def run(*arguments: Any, **named: Any) -> T:
+            refuse_if_forked()
+            with jax.disable_jit(False):
+                if only_calls or meshes.explicit_mesh((arguments, named)) is None:
+                    return compiled(*arguments, **named)
+                given = inspect.signature(function).bind(*arguments, **named).arguments
+                fixed = {name: given.pop(name) for name in static if name in given}
+                return own_lanes.call(lambda given: compiled(**given, **fixed), dict(given))
+
+        return run
+
+    return decorate

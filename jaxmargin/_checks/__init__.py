@@ -1,0 +1,1 @@
+"""Arguments, bad values, and how a call ended."""

@@ -1,0 +1,119 @@
+"""Shapes and dtypes of the public functions' arguments, checked while tracing."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend import meshes
+
+_ALIGNMENT = 64
+
+
+def array(value: Any, name: str, *, may_be_split: bool = False) -> Any:
+    """`value` as something that `jit` accepts. NumPy arrays stay on the host, which saves a dispatch.
+
+    Unless it `may_be_split`, every device gets all of a sharded array.
+    """
+    if hasattr(value, "todense"):
+        raise TypeError(
+            f"{name} is sparse ({type(value).__name__}), and the functions take dense arrays. Pass {name}.todense(), "
+            "or give a SciPy sparse matrix to an estimator."
+        )
+    if dataclasses.is_dataclass(value):
+        raise TypeError(f"{name} must be an array, not a whole {type(value).__name__}. Pass the field that you mean.")
+    if not isinstance(value, jax.Array | np.ndarray):
+        value = jnp.asarray(value) if _holds_jax_arrays(value) else np.asarray(value)
+    if not (value.dtype.kind in "biu" or jnp.issubdtype(value.dtype, jnp.floating)):
+        raise TypeError(f"{name} must hold real numbers, not {value.dtype}.")
+    return value if may_be_split or isinstance(value, np.ndarray) else meshes.whole(value)
+
+
+def _holds_jax_arrays(value: Any) -> bool:
+    return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """JAX on a CPU uses an aligned array in place, and copies any other."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def owned(value: Any, dtype: Any) -> Any:
+    """`value` in `dtype`, safe from the caller: JAX may read a NumPy array after the call, or keep it."""
+    if not isinstance(value, np.ndarray):
+        return value.astype(dtype)
+    copy = aligned_empty(value.shape, dtype) if value.size > 4096 else np.empty(value.shape, dtype)
+    with np.errstate(over="ignore"):
+        copy[...] = value
+    return copy
+
+
+def float_dtype(dtype: Any) -> np.dtype:
+    """The dtype in which input of `dtype` is computed."""
+    wide = np.dtype(dtype).itemsize >= (8 if jnp.issubdtype(dtype, jnp.floating) else 4)
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32))
+
+
+def count_dtype() -> np.dtype:
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+
+
+def matrix(value: Any, name: str = "X", *, may_be_empty: bool = False, may_be_split: bool = False) -> Any:
+    value = array(value, name, may_be_split=may_be_split)
+    if value.ndim != 2:
+        raise ValueError(f"{name} must have shape (rows, features), not {value.shape}.")
+    if value.shape[1] == 0 or (value.shape[0] == 0 and not may_be_empty):
+        raise ValueError(f"{name} needs at least one row and one feature, but has shape {value.shape}.")
+    return owned(value, float_dtype(value.dtype))
+
+
+def vector(value: Any, name: str, length: int, dtype: Any, per: str = "row") -> Any:
+    value = array(value, name)
+    if value.shape != (length,):
+        raise ValueError(f"{name} must have one entry per {per}, shape ({length},), not {value.shape}.")
+    return owned(value, dtype)
+
+
+def scalar(value: Any, name: str, dtype: Any) -> Any:
+    value = array(value, name)
+    if value.shape != ():
+        raise ValueError(f"{name} must be one number, not shape {value.shape}. Use jax.vmap for many.")
+    return owned(value, dtype)
+
+
+def count(value: Any, name: str) -> Any:
+    """A step limit as an int32. Anything larger can never be reached, and is capped."""
+    if isinstance(value, int | np.integer):
+        value = min(int(value), np.iinfo(np.int32).max)
+    if array(value, name).dtype.kind not in "iu":
+        raise TypeError(f"{name} must be an integer, not {value!r}.")
+    return scalar(value, name, np.int32)
+
+
+def mask(where: Any, length: int) -> Any:
+    if where is None:
+        return np.ones(length, bool)
+    if (dtype := array(where, "where").dtype) != np.dtype(bool):
+        raise TypeError(f"where must be a boolean mask, not {dtype}.")
+    return vector(where, "where", length, bool)
+
+
+def row_weights(weights: Any, X: Any) -> Any:
+    return np.ones(X.shape[0], X.dtype) if weights is None else vector(weights, "weights", X.shape[0], X.dtype)
+
+
+def examples(X: Any, y: Any, *, may_be_split: bool = False) -> tuple[Any, Any]:
+    X = matrix(X, may_be_split=may_be_split)
+    return X, vector(y, "y", X.shape[0], X.dtype)
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, and cannot be traced. Got {value!r}.")
+    return bool(value)

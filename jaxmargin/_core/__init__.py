@@ -1,1 +1,0 @@
-"""Pieces that know nothing of any one algorithm."""

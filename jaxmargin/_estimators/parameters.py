@@ -1,0 +1,62 @@
+"""The values that each parameter may have. One name means the same in every estimator."""
+
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils import check_scalar
+
+from .._svm.plan import METHODS
+
+
+class _Allowed(NamedTuple):
+    types: Any = ()
+    words: tuple[str, ...] = ()
+    # For a number: the range from here to infinity, and which of its ends are included.
+    least: float | None = None
+    ends: str = "left"
+
+
+_NONE = type(None)
+_FLAG, _COUNT = _Allowed((bool, np.bool_)), _Allowed(Integral, least=1)
+_POSITIVE = _Allowed(Real, least=0, ends="neither")
+_ALLOWED = {
+    **dict.fromkeys(("average", "break_ties", "fit_intercept", "refit", "shrinking", "shuffle", "warm_start"), _FLAG),
+    **dict.fromkeys(("epochs", "max_iter", "max_updates"), _COUNT),
+    **dict.fromkeys(("cache_size", "eta0"), _POSITIVE),
+    "C": _Allowed(Real, least=0, ends="right"),
+    "Cs": _Allowed((Integral, Iterable), least=1),
+    "class_weight": _Allowed((dict, _NONE), ("balanced",)),
+    "coef0": _Allowed(Real, least=-np.inf, ends="neither"),
+    "decision_function_shape": _Allowed(words=("ovr", "ovo")),
+    "degree": _Allowed(Integral, least=0),
+    "gamma": _Allowed(Real, ("scale", "auto"), least=0),
+    "kernel": _Allowed(Callable, ("linear", "poly", "rbf", "sigmoid", "precomputed")),
+    "n_jobs": _Allowed((Integral, _NONE)),
+    "probability": _Allowed((bool, np.bool_), ("deprecated",)),
+    "random_state": _Allowed((Integral, np.random.RandomState, _NONE), least=0),
+    "solver": _Allowed(words=("auto", *METHODS)),
+    "tol": _Allowed((Real, _NONE)),
+    "verbose": _Allowed((Integral, np.bool_), least=0),
+}
+OF_SVMS = {"max_iter": _Allowed(Integral, least=-1), "tol": _POSITIVE}
+
+
+def check_parameters(model: Any, special: dict[str, _Allowed]) -> None:
+    """Those that are not listed are checked by the scikit-learn function that takes them."""
+    for name, value in model.get_params(deep=False).items():
+        if (allowed := special.get(name) or _ALLOWED.get(name)) is None:
+            continue
+        label = f"The {name!r} parameter of {type(model).__name__}"
+        if isinstance(value, str) or not allowed.types:
+            if value not in allowed.words:
+                raise ValueError(f"{label} cannot be {value!r}. Its words are: {', '.join(allowed.words) or 'none'}.")
+        elif allowed.least is None or not isinstance(value, Real):
+            check_scalar(value, label, allowed.types)
+        elif value != value:
+            raise ValueError(f"{label} cannot be NaN.")
+        else:
+            check_scalar(
+                value, label, allowed.types, min_val=allowed.least, max_val=np.inf, include_boundaries=allowed.ends
+            )

@@ -1,0 +1,53 @@
+"""A start for a kernel problem that is too ill-conditioned for the dual methods.
+
+A polynomial kernel on unscaled features has a few huge eigenvalues and no others. Then K = LLᵀ for a narrow L, and
+the linear solver, which is blind to scales, solves the same problem on the rows of L.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from .._matrices.kernels import BaseKernel
+from .packing import Packing
+from .sizes import size_class
+from .survey import dense
+
+_SAMPLE_ROWS = 1536
+_LARGEST_DENSE_COPY = 2**26
+
+
+def narrow_factor(X: Any, kernel: BaseKernel, used: np.ndarray) -> np.ndarray | None:
+    """L, if a sample of the `used` rows spans the others."""
+
+    def columns(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        if not kernel.takes_features:
+            return X[np.ix_(rows, chosen)].astype(np.float64)
+        with Packing().computing(np.float64):
+            return np.asarray(kernel(*(dense(X[part]).astype(np.float64) for part in (rows, chosen))))
+
+    if scipy.sparse.issparse(X) and X.shape[0] * X.shape[1] > _LARGEST_DENSE_COPY:
+        return None
+    candidates = np.flatnonzero(used)
+    sample = np.sort(np.random.default_rng(0).permutation(candidates)[:_SAMPLE_ROWS])
+    block = columns(sample, sample)
+    # On a unit diagonal, a short row's own directions are not lost beside a long one's.
+    roots = np.sqrt(np.abs(np.diagonal(block))) + np.finfo(float).tiny ** 0.25
+    lower, pivots, rank, _ = scipy.linalg.lapack.dpstrf(block / roots / roots[:, None], lower=True, tol=1e-13)
+    if rank == 0 or (rank > len(sample) // 2 and len(sample) < len(candidates)):
+        return None
+    chosen = pivots[:rank] - 1
+    products = columns(np.arange(len(used)), sample[chosen]) / roots[chosen]
+    factor = scipy.linalg.solve_triangular(lower[:rank, :rank], products.T, lower=True).T
+    return np.pad(np.where(used[:, None], factor, 0), ((0, 0), (0, size_class(int(rank), least=16) - rank)))
+
+
+def matching(factor: np.ndarray, coef: np.ndarray, free: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """`coef`, with its `free` entries moved so that it gives `w` to the last digit, as a kernel model must."""
+    features = np.c_[factor, np.ones(len(coef))]
+    scales = np.abs(features[free]).max(axis=0, initial=0) + np.finfo(float).tiny ** 0.25
+    moved = coef.copy()
+    moved[free] += np.linalg.lstsq((features[free] / scales).T, (np.r_[w, 0] - coef @ features) / scales)[0]
+    return moved

@@ -1,0 +1,84 @@
+"""Perceptron runs on the caller's rows, a few epochs at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend import hardware, lanes, loops, programs
+from .._backend.indexing import tiles_in
+from .._checks.status import Status
+from .._matrices.kernels import LINEAR
+from .._matrices.rows import Rows
+from .._online import epochs
+from .._online.epochs import UNLIMITED, RunLane, RunPlan
+from .._online.result import PerceptronResult
+from . import packing
+from .progress import Progress, Slice
+from .sizes import padded, size_class
+
+
+@programs.jit("plan")
+def _advance(X: Rows, steps: Any, state: Any, seed: Any, limits: Any, plan: RunPlan) -> Any:
+    """A state is a run and whether it has ended. `limits` are the first epoch, how many to play, and the updates."""
+    key, X = None if seed is None else jax.random.key(seed), jax.tree.map(lambda leaf: leaf[0], X)
+
+    def play(lane: Any) -> Any:
+        steps, (before, ended) = lane
+        left = limits[2] - before.mistakes.astype(jnp.int32) if plan.until_clean else UNLIMITED
+        inputs = RunLane(jnp.sign(steps), jnp.abs(steps), steps != 0, key, limits[1], left, before, limits[0])
+        run = epochs.run(X, LINEAR, inputs, plan)[0]
+        over = (run.status == int(Status.INVALID_INPUT)) | (plan.until_clean & (run.ok | (left == 0)))
+        # A lane that has ended rides along with the others, but keeps the result that it ended with.
+        return loops.select(ended, before, run), ended | over
+
+    return lanes.map_lanes(play, (steps, state), lanes.count(steps))
+
+
+def play(
+    X: Any,
+    steps: Callable[[int], np.ndarray],
+    start: PerceptronResult,
+    progress: Progress,
+    *,
+    bias: bool,
+    passes: int,
+    seed: Any = None,
+    max_updates: int | None = None,
+) -> PerceptronResult:
+    """Go on from a stack of runs in float64. `steps(k)` has each row's label, times its weight, for the k-th of them.
+
+    Without a `seed` the rows are taken in order. With `max_updates`, a run also ends at that or at a clean pass.
+    """
+    packed, rows, dtype = packing.choose(X, LINEAR, bias=False, once=True), size_class(X.shape[0]), X.dtype.type
+    average, count, passes = start.sums is not None, len(start), min(passes, int(UNLIMITED))
+    updates = UNLIMITED if max_updates is None else min(max_updates, int(UNLIMITED))
+    with packed.computing(dtype):
+        placed = jax.device_put(packed.stack([X], rows, dtype))
+        plan = RunPlan(max_updates is not None, bias, average, False, 0, hardware.current())
+
+    def learn(models: np.ndarray) -> Any:
+        def pick(leaf: np.ndarray) -> np.ndarray:
+            return leaf[models] if leaf.ndim == 1 else padded([leaf[k] for k in models], placed.shape[1], leaf.dtype)
+
+        def advance(state: Any, until: int) -> Slice:
+            played, until = state[0], min(until, passes)
+            limits = np.array([played, until - played, updates], np.int32)
+            run, ended = _advance(placed, signed, state[1], seed, limits, plan)
+            return Slice((until, (run, ended)), 1 if np.asarray(ended).all() else until / passes)
+
+        first = jax.tree.map(pick, start).resumed(dtype, average), np.zeros(len(models), bool)
+        # Counts are 64-bit whatever the dtype of the rows.
+        with packed.computing(dtype, x64=True):
+            signed = padded([steps(k) for k in models], rows, dtype)
+            signed = jax.device_put(signed) if passes > 1 else signed
+            work = 32 * rows * (min(placed.shape[1], 1024) + 32)
+            return jax.tree.map(np.asarray, progress.drive(advance, (0, first), len(models), work, 64)[1][0])
+
+    def joined(*parts: np.ndarray) -> np.ndarray:
+        return np.concatenate([part if part.ndim == 1 else part[:, : X.shape[1]] for part in parts])
+
+    groups = np.array_split(np.arange(count), tiles_in(count, plan.hardware.side_by_side(count)))
+    return jax.tree.map(joined, *progress.map(learn, groups)).resumed(np.float64, average)

@@ -1,0 +1,69 @@
+"""Quick looks at the caller's rows, dense or sparse, before any is sent to a device."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._matrices import distances, rows
+from .._matrices.kernels import BaseKernel
+
+_SAMPLE_ROWS = 256
+
+
+def dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+
+
+def widened(X: np.ndarray, least_rows: int = 1) -> Iterator[np.ndarray]:
+    """The rows in float64, in blocks that fit the cache, which is far quicker than one copy of them all."""
+    size = max(2**16 // X.shape[1], least_rows)
+    return (X[start : start + size].astype(np.float64, copy=False) for start in range(0, len(X), size))
+
+
+def sample_of(X: Any) -> Any:
+    return X[:: max(1, X.shape[0] // _SAMPLE_ROWS)]
+
+
+def density(X: Any) -> float:
+    sample = sample_of(X)
+    nonzero = sample.count_nonzero() if scipy.sparse.issparse(X) else np.count_nonzero(sample)
+    return nonzero / (sample.shape[0] * X.shape[1])
+
+
+def variance(X: Any) -> float:
+    """Of all the entries."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if scipy.sparse.issparse(X):
+            X = X.astype(np.float64, copy=False)
+            return X.multiply(X).mean() - X.mean() ** 2
+        mean = X.mean(dtype=np.float64)
+        return sum(np.square(block - mean).sum() for block in widened(X)) / X.size
+
+
+def has_far_column(X: Any) -> bool:
+    """Whether any column lies far from zero for its spread."""
+    sample = sample_of(X)
+    low, high = (np.ravel(dense(end)).astype(np.float64) / 2 for end in (sample.min(axis=0), sample.max(axis=0)))
+    return bool((np.abs(low + high) / 8 > high - low).any())
+
+
+def centre_of(X: Any) -> np.ndarray:
+    """In the dtype of the rows, so that subtracting it takes no conversion."""
+    # Any point among the rows will do, so long ones are sampled thinly.
+    sample = dense(sample_of(X)[:: 1 + min(X.shape[1] // 256, 15)])
+    return rows.centre_of(sample, np.ones(len(sample), bool))
+
+
+def has_long_rows(X: Any, kernel: BaseKernel, dtype: Any, centre: Any = 0) -> bool:
+    """Whether inner products about `centre` are too coarse in `dtype` for the distances that the kernel takes."""
+    if (scales := kernel.distance_scales()) is None or X.shape[0] == 0:
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        if scipy.sparse.issparse(X):
+            longest = X.astype(np.float64).power(2).sum(axis=1).max() * np.max(scales)
+        else:
+            scales = np.full(X.shape[1], scales, np.float64)
+            longest = max((np.square(block - centre) @ scales).max() for block in widened(X))
+    return not longest <= distances.longest(dtype)

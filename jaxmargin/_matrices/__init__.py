@@ -1,0 +1,1 @@
+"""Rows, kernels and Gram matrices. Each answers for itself: callers never test its type."""

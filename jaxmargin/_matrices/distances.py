@@ -1,0 +1,55 @@
+"""Squared distances between rows.
+
+‖x‖² + ‖z‖² - 2x·z is a matrix product, but its error grows with the norms. It is too coarse only for rows that are
+both long and near each other, and those few pairs can be subtracted directly.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from .._backend import indexing, loops
+from .._backend.numerics import epsilon
+
+_COLUMNS, _ENTRIES = 64, 2**22
+
+
+def longest(dtype: Any) -> float:
+    """The squared norm, in units of the kernel's width, up to which products are accurate enough."""
+    return 2.0**16 if np.dtype(dtype) == np.float64 else 128.0
+
+
+def from_products(products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
+    distances = (left_norms - products) + (right_norms - products)
+    return jnp.where(distances < 0, 0, distances)
+
+
+def mended(
+    rough: jax.Array, A: jax.Array, B: jax.Array, norms: tuple[jax.Array, jax.Array], gamma: Any, scales: Any
+) -> jax.Array:
+    """`rough`, with Σ scales (a - b)² for each pair of long rows that exp(-gamma × distance) can see.
+
+    `A` and `B` are the rows as the caller gave them, before centring or scaling rounded them. The derivative stays
+    that of `rough`.
+    """
+    fixed, A, B, (left, right), gamma, scales = lax.stop_gradient((rough, A, B, norms, gamma, scales))
+    left, right = gamma * left[:, None], gamma * right[None, :]
+    long_left, long_right = left > longest(A.dtype), right > longest(A.dtype)
+    unseen = gamma * fixed > -1.5 * math.log(epsilon(A)) + 64 * epsilon(A) * (left + right)
+    size = max(1, min(_COLUMNS, B.shape[0], _ENTRIES // A.size))
+    columns, count = indexing.compact(jnp.any(long_left & long_right & ~unseen, axis=0), size)
+
+    def mend(index: jax.Array, distances: jax.Array) -> jax.Array:
+        chosen = indexing.tile(columns, index, size)
+        direct = jnp.sum(jnp.reshape(scales, (1, 1, -1)) * (A[:, None] - indexing.take(B, chosen)[None]) ** 2, axis=2)
+        return distances.at[jnp.where(long_left, jnp.arange(len(A))[:, None], len(A)), chosen[None, :]].set(
+            direct, mode="drop"
+        )
+
+    return loops.fori_loop(indexing.tiles_in(count, size), mend, fixed) + jnp.where(
+        jnp.isfinite(fixed), rough - fixed, 0
+    )

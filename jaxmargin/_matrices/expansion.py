@@ -1,0 +1,85 @@
+"""Sums of kernel values, Σ coef K(x, ·), in bounded memory and with bounded-memory gradients."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import export, lax
+
+from .._backend import indexing, loops
+from .._backend.hardware import Hardware
+from .._backend.lanes import in_any_lane
+from .._backend.numerics import matmul
+from .._backend.shards import UNSHARDED
+
+# New rows in a tile, when their number is not known while tracing.
+_SYMBOLIC_TILE = 256
+
+
+class Terms(NamedTuple):
+    """What to sum. Under `vmap`, lanes with the same rows and kernel share the kernel values."""
+
+    kernel: Any
+    # A vector or a matrix, which is zero outside `support`. No other row is read.
+    coef: jax.Array
+    support: jax.Array
+    # If given, the only new rows that are read. The others score zero.
+    wanted: jax.Array | None = None
+    # Whether the sums must be accurate for rows that lie far from the others.
+    careful: bool = True
+
+
+def _tile_shape(train_rows: int, new_rows: Any, itemsize: int, hardware: Hardware) -> tuple[int, int]:
+    """Equal tiles, so that little is spent on padding, with sides that fill whole vector registers."""
+
+    def even(total: int, most: int) -> int:
+        side = indexing.tiles_in(total, indexing.tiles_in(total, most))
+        return indexing.round_up(side, 32) if side > 32 else side
+
+    entries, new_rows = (
+        hardware.tile_bytes // itemsize,
+        _SYMBOLIC_TILE if export.is_symbolic_dim(new_rows) else new_rows,
+    )
+    across = even(train_rows, max(hardware.score_width, entries // new_rows // 16))
+    return across, even(new_rows, max(entries // across // 2, 1))
+
+
+def _unless_padding(ids: jax.Array, rows: int, compute: Callable[[], jax.Array], nothing: jax.Array) -> jax.Array:
+    return loops.cond(ids[0] < rows, compute, lambda: nothing)
+
+
+def in_tiles(terms: Terms, X: jax.Array, centre: Any, X_new: jax.Array, hardware: Hardware) -> jax.Array:
+    kernel, coef, support, wanted, careful = terms
+    rows, new_rows = X.shape[0], X_new.shape[0]
+    across, down = _tile_shape(rows, new_rows, X.dtype.itemsize, hardware)
+    train_tiles = hardware.compact(support, across)[0].reshape(-1, across)
+    nothing = jnp.zeros((down, *coef.shape[1:]), coef.dtype)
+
+    def rows_of(matrix: jax.Array, ids: jax.Array) -> jax.Array:
+        # Padding repeats a real row, on which any kernel is defined.
+        return indexing.take_rows(matrix, jnp.where(ids < matrix.shape[0], ids, ids[0]))
+
+    def score_tile(new_ids: jax.Array) -> jax.Array:
+        B = rows_of(X_new, new_ids)
+
+        @jax.checkpoint
+        def part(ids: jax.Array) -> jax.Array:
+            def sums() -> jax.Array:
+                return matmul(kernel.about(centre, B, rows_of(X, ids), careful=careful), UNSHARDED.take(coef, ids))
+
+            return _unless_padding(ids, rows, sums, nothing)
+
+        return loops.scan(lambda total, ids: (total + part(ids), None), nothing, train_tiles)[0]
+
+    if wanted is None:
+        new_tiles = jnp.arange(indexing.round_up(new_rows, down), dtype=jnp.int32).reshape(-1, down)
+    else:
+        new_tiles = hardware.compact(in_any_lane(wanted), down)[0].reshape(-1, down)
+    scores = lax.map(
+        jax.checkpoint(lambda ids: _unless_padding(ids, new_rows, lambda: score_tile(ids), nothing)), new_tiles
+    )
+    scores = scores.reshape(-1, *coef.shape[1:])
+    if wanted is None:
+        return indexing.take(scores, jnp.arange(new_rows)) if export.is_symbolic_dim(new_rows) else scores[:new_rows]
+    return jnp.zeros((new_rows, *coef.shape[1:]), coef.dtype).at[new_tiles.ravel()].set(scores, mode="drop")

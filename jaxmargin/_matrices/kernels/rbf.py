@@ -1,0 +1,91 @@
+"""The Gaussian kernel."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from ..._backend import loops
+from ..._backend.lanes import in_any_lane
+from ..._backend.numerics import epsilon, inner
+from ..._backend.pytrees import public_pytree
+from ..._checks import arguments, faults
+from .. import distances
+from ..rows import Rows
+from .products import ProductKernel
+
+
+@public_pytree
+@dataclasses.dataclass(frozen=True)
+class RBF(ProductKernel):
+    """K(x, z) = exp(-Σ gamma (x - z)²), where `gamma` is one number or one per feature."""
+
+    gamma: Any
+    shift_invariant: ClassVar[bool] = True
+
+    @property
+    def _common_gamma(self) -> Any:
+        return 1 if jnp.ndim(self.gamma) else self.gamma
+
+    def scaled(self, X: jax.Array) -> jax.Array:
+        if not jnp.ndim(self.gamma):
+            return X
+        # The root's slope is infinite at zero, which must not reach a gradient.
+        return X * jnp.sqrt(self.gamma + jnp.finfo(X.dtype).tiny ** 0.5)[None, :]
+
+    def of_products(self, products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
+        return jnp.exp(-self._common_gamma * distances.from_products(products, left_norms, right_norms))
+
+    def of_rows(self, products: jax.Array, norms: tuple[jax.Array, jax.Array], A: jax.Array, B: jax.Array) -> jax.Array:
+        gamma, shaped = self._common_gamma, (products, norms[0][:, None], norms[1][None, :])
+
+        def mended() -> jax.Array:
+            scales = self.gamma if jnp.ndim(self.gamma) else jnp.ones((), A.dtype)
+            return jnp.exp(-gamma * distances.mended(distances.from_products(*shaped), A, B, norms, gamma, scales))
+
+        left, right = (jnp.any(jax.lax.stop_gradient(gamma * own) > distances.longest(A.dtype)) for own in norms)
+        return loops.cond(in_any_lane(left & right), mended, lambda: self.of_products(*shaped))
+
+    def about(self, centre: Any, A: jax.Array, B: jax.Array, *, careful: bool) -> jax.Array:
+        left, right = (rows - centre[None, :] for rows in (A, B))
+        if not careful:
+            return self.between(left, right)
+        left, right = self.scaled(left), self.scaled(right)
+        return self.of_rows(inner(left, right), (jnp.sum(left * left, axis=1), jnp.sum(right * right, axis=1)), A, B)
+
+    def careful_norms(self, norms: jax.Array) -> jax.Array:
+        return jnp.minimum(norms, distances.longest(norms.dtype) / self._common_gamma)
+
+    def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
+        left, right, eps = self._common_gamma * left_norms, self._common_gamma * right_norms, epsilon(values)
+        # Once the exponent itself is in doubt, a value of zero may stand for one, unless the norms rule that out.
+        apart = jnp.abs(jnp.sqrt(left) - jnp.sqrt(right)) > 6 + 8 * eps * jnp.sqrt(left)
+        lost = (eps * (left + right) > 0.1) & ~apart
+        return jnp.where(lost, jnp.minimum(left + right, 1 / eps), values * (0.5 + left + right))
+
+    def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # A much longer row is too far away to matter.
+        return 1.5 + 2 * self._common_gamma * norms, jnp.ones_like(norms)
+
+    def magnification(self, X: Rows, support: jax.Array) -> jax.Array:
+        norm = jnp.max(self.careful_norms(X.centred(support)[0].map(self.scaled).squared_norms()))
+        return jnp.maximum(self.sensitivity(jnp.ones_like(norm), norm, norm) / 2, 1)
+
+    @property
+    def takes_sparse_rows(self) -> bool:
+        return not jnp.ndim(self.gamma)
+
+    def distance_scales(self) -> Any:
+        return self.gamma
+
+    def checked(self, X: Any, shards: int = 1) -> "RBF":
+        if arguments.array(self.gamma, "gamma").ndim == 0:
+            return RBF(arguments.scalar(self.gamma, "gamma", X.dtype))
+        return RBF(arguments.vector(self.gamma, "gamma", X.shape[1], X.dtype, per="feature"))
+
+    def invalid(self) -> jax.Array:
+        return faults.bad_weights(self.gamma)
+
+    def definite(self) -> Any:
+        return True

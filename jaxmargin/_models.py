@@ -1,0 +1,68 @@
+"""The model that a fit, a run or a bare vector stands for, and its scores."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ._backend import meshes
+from ._backend.hardware import Hardware
+from ._checks import arguments
+from ._checks.status import Status
+from ._matrices import kernels
+from ._matrices.expansion import Terms
+from ._matrices.kernels import LINEAR, BaseKernel
+from ._matrices.rows import Rows
+from ._online.result import PerceptronResult
+from ._svm.result import SVMResult
+
+Fit = SVMResult | PerceptronResult
+
+
+class Separator(NamedTuple):
+    kernel: BaseKernel
+    # w for the linear kernel, otherwise coef. A matrix holds a model in each column.
+    vector: Any
+    b: Any
+    # Whether it stands for "there is no separator", and whether its fit found the kernel indefinite.
+    absent: Any = False
+    indefinite: Any = False
+
+    @property
+    def support(self) -> jax.Array:
+        return (self.vector != 0).reshape(len(self.vector), -1).any(axis=1)
+
+    def sums(self, X: Rows | None, new: Rows, hardware: Hardware, careful: bool = True) -> jax.Array:
+        """The scores of `new` rows, without b. Only a kernel that takes features needs the training rows `X`."""
+        if self.kernel.explicit:
+            return new.times(self.vector)
+        return self.kernel.expand(Terms(self.kernel, self.vector, self.support, careful=careful), X, new, hardware)
+
+
+def of_fit(fit: Fit, using: str | None = None) -> Separator:
+    if using not in (None, "last", "mean"):
+        raise ValueError(f"using must be 'last' or 'mean', not {using!r}.")
+    if jnp.ndim(fit.b):
+        raise ValueError("fit holds many lanes. Pick one, as in fit[0], or map this call over them with jax.vmap.")
+    fit = meshes.whole(fit)
+    if isinstance(fit, PerceptronResult) and fit.sums is not None and using != "last":
+        return Separator(fit.kernel, fit.coef_mean if fit.w is None else fit.w_mean, fit.b_mean)
+    if using == "mean":
+        raise ValueError("using='mean' needs a run of online_perceptron with average=True.")
+    return Separator(fit.kernel, fit.coef if fit.w is None else fit.w, fit.b)
+
+
+def given(u: Any, X: Any, name: str = "u", using: str | None = None) -> Separator:
+    """From a fit on the rows `X`, a vector w or a pair (w, b)."""
+    if isinstance(u, Fit):
+        found = of_fit(u, using)._replace(absent=u.status == int(Status.NOT_SEPARABLE))
+        found = found._replace(indefinite=isinstance(u, SVMResult) and u.indefinite)
+    else:
+        paired = isinstance(u, tuple | list) and len(u) == 2 and arguments.array(u[0], "w").ndim == 1
+        found = Separator(LINEAR, *(u if paired else (u, 0)))
+    length, per = (X.shape[1], "feature") if found.kernel.explicit else (X.shape[0], "row")
+    return found._replace(
+        kernel=kernels.checked(found.kernel, X),
+        vector=arguments.vector(found.vector, name, length, X.dtype, per),
+        b=arguments.scalar(found.b, "b", X.dtype),
+    )

@@ -1,0 +1,88 @@
+"""Random orders that are computed from a key, piece by piece, instead of being stored.
+
+A Feistel network permutes a rectangle of slots slightly larger than n. Dropping the slots that land at n or
+beyond leaves an order of the rows, as uniform as the permutation was.
+"""
+
+import functools
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_batching import sequential_vmap
+from jax.typing import ArrayLike
+
+from .._backend import hardware, indexing, lanes, programs
+from .._backend.hardware import Hardware
+from .._checks import arguments
+
+
+def _rectangle(n: int) -> tuple[int, int]:
+    """The number of lines of slots, and the bits that count along a line."""
+    bits = max(2, (n - 1).bit_length() // 2)
+    return max(4, indexing.tiles_in(n, 1 << bits)), bits
+
+
+def slot_count(n: int) -> int:
+    lines, bits = _rectangle(n)
+    return lines << bits
+
+
+def _scramble(value: jax.Array) -> jax.Array:
+    value = (value ^ (value >> 16)) * np.uint32(0x21F0AAAD)
+    return (value ^ (value >> 15)) * np.uint32(0x735A2D97)
+
+
+def seeds(key: jax.Array, n: int) -> jax.Array:
+    """All that the orders of n rows take from `key`: one word per Feistel round."""
+    if np.ndim(key) == 0 and not jax.dtypes.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
+        raise TypeError("key must be a JAX key, such as jax.random.key(0), not a number.")
+    # Narrow halves mix slowly.
+    rounds = 16 if n <= 256 else 10 if n <= 4096 else 6
+    draw = functools.partial(jax.random.bits, shape=(rounds,), dtype=jnp.uint32)
+    # Under vmap, the "rbg" generators would draw every lane's bits from the first lane's key.
+    return draw(key) if "threefry" in str(jax.random.key_impl(key)) else sequential_vmap(draw)(key)
+
+
+def rows_at(words: jax.Array, n: int, epoch: Any, slots: jax.Array) -> jax.Array:
+    """The row that each of `slots` holds in `epoch`, or a number of at least n where it holds none."""
+    lines, bits = _rectangle(n)
+    words = _scramble(words + _scramble(jnp.asarray(epoch).astype(jnp.uint32)))
+    line, place = slots.astype(jnp.uint32) >> bits, slots.astype(jnp.uint32) & ((1 << bits) - 1)
+    for k in range(0, words.shape[0], 2):
+        line += ((_scramble(place * np.uint32(0x9E3779B1) + words[k]) >> 16) * lines) >> 16
+        line = jnp.minimum(line, line - lines)  # Unsigned, so this wraps into the rectangle.
+        place += _scramble(line * np.uint32(0x9E3779B1) + words[k + 1]) >> (32 - bits)
+        place &= (1 << bits) - 1
+    return jnp.where(slots < slot_count(n), ((line << bits) | place).astype(jnp.int32), n)
+
+
+def in_filled_slots(values: jax.Array, rows: jax.Array, n: int, hardware: Hardware) -> jax.Array:
+    """`values`, one for each slot, without those of the slots whose entry in `rows` is no row."""
+    return indexing.take(values, hardware.compact(rows < n)[0][:n])
+
+
+def order(key: jax.Array, n: int, epoch: ArrayLike = 0) -> jax.Array:
+    """The permutation of `range(n)` that a Perceptron run with `key` follows in `epoch`.
+
+    >>> import jax, jaxmargin as jm
+    >>> sorted(jm.order(jax.random.key(0), 5).tolist())
+    [0, 1, 2, 3, 4]
+    """
+    if operator.index(n) < 0:
+        raise ValueError(f"n must not be negative, but is {n}.")
+    return _order(key, int(n), arguments.count(epoch, "epoch"), hardware.current())
+
+
+@programs.jit("n", "hardware")
+def _order(key: jax.Array, n: int, epoch: jax.Array, hardware: Hardware) -> jax.Array:
+    def draw(lane: tuple[jax.Array, jax.Array]) -> jax.Array:
+        rows = rows_at(lane[0], n, lane[1], jnp.arange(slot_count(n), dtype=jnp.int32))
+        return in_filled_slots(rows, rows, n, hardware)
+
+    def draw_all(_: None, many: Any) -> jax.Array:
+        return lanes.map_lanes(draw, many, hardware.side_by_side(lanes.count(many)))
+
+    return lanes.run_sharing(draw_all, lambda _: 1, None, (seeds(key, n), epoch))

@@ -1,0 +1,122 @@
+"""The public Perceptron functions."""
+
+import dataclasses
+import operator
+from typing import Any
+
+import jax
+from jax.typing import ArrayLike
+
+from .._backend import hardware
+from .._backend.placement import placed
+from .._checks import arguments, faults
+from .._checks.faults import Fault
+from .._matrices import kernels
+from .._matrices.kernels import LINEAR, BaseKernel
+from .._matrices.rows import DenseRows
+from . import epochs as epoch_loop
+from .epochs import UNLIMITED, RunLane, RunPlan
+from .result import PerceptronResult
+
+
+def _run(X: Any, kernel: BaseKernel, lane: RunLane, plan: RunPlan) -> tuple[PerceptronResult, Any]:
+    result, fault = epoch_loop.run(DenseRows(X), kernels.checked(kernel, X), lane, plan)
+    # The run sees a bad row only as a bad score. Telling that from an overflow takes a pass over X.
+    if not faults.is_traced((result, fault)) and int(fault) == Fault.OVERFLOW:
+        broken = ~DenseRows(X).finite() & lane.where & (lane.weights > 0)
+        return result, Fault.FEATURES if broken.any() else fault
+    return result, fault
+
+
+@placed
+def perceptron(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    bias: bool = False,
+    key: jax.Array | None = None,
+    max_updates: ArrayLike = 100_000,
+    record: bool = False,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    kernel: BaseKernel = LINEAR,
+) -> PerceptronResult:
+    """Run the Perceptron: from w = 0, while some example has y w·x ≤ 0, add y x to w.
+
+    It takes the next such example in cyclic order: the given order, or with a `key`, `order(key, n)`. It ends
+    in `CONVERGED` once every row is on its own side, and in `MAX_STEPS` if that takes more than `max_updates`,
+    as it always does on data that is not separable. The source is Rosenblatt, Psychological Review 65, 1958.
+
+    >>> import jaxmargin as jm
+    >>> run = jm.perceptron([[2.0, 1.0], [1.0, 3.0]], [1, -1])
+    >>> print(run.w, run.mistakes)
+    [ 4. -3.] 5
+
+    The other arguments are those of `online_perceptron`.
+    """
+    X, y = arguments.examples(X, y)
+    limit = arguments.count(max_updates, "max_updates")
+    lane = RunLane(y, arguments.row_weights(weights, X), arguments.mask(where, len(y)), key, UNLIMITED, limit)
+    plan = RunPlan(True, arguments.flag(bias, "bias"), False, arguments.flag(record, "record"), 0, hardware.current())
+    return faults.conclude(*_run(X, kernel, lane, plan))
+
+
+@placed
+def online_perceptron(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    bias: bool = False,
+    key: jax.Array | None = None,
+    epochs: ArrayLike = 1,
+    init: PerceptronResult | None = None,
+    average: bool = False,
+    record: bool = False,
+    where: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    kernel: BaseKernel = LINEAR,
+) -> PerceptronResult:
+    """Run the Online Perceptron: one round per example, adding y x to w whenever y w·x ≤ 0.
+
+    >>> import jax, jax.numpy as jnp, jaxmargin as jm
+    >>> keys = jax.random.split(jax.random.key(0), 4)
+    >>> runs = jax.vmap(lambda key: jm.online_perceptron(jnp.eye(3), jnp.ones(3), key=key, epochs=2))(keys)
+    >>> print(runs.mistakes, runs.rounds)
+    [3 3 3 3] [6 6 6 6]
+
+    Args:
+        X: The rows, or their Gram matrix with `Precomputed()`.
+        y: Labels, -1 or +1.
+        bias: Whether to learn b too, as the weight of a constant feature 1.
+        key: Without one, each epoch takes the given order. With one, epoch e of each call takes
+            `order(key, n, e)`.
+        epochs: Passes over the rows. It may be traced unless `record` is set.
+        init: An earlier result, or `online_init(...)`, to go on from. Totals and averages carry on.
+        average: Whether to keep `w_mean` and `b_mean`.
+        record: Whether to keep `counts` and `mistaken`. Only these take memory per row.
+        where: A mask of the rows to use. The others are not validated and count nowhere.
+        weights: A factor on each row's update; 0 leaves the row out. The mistake bounds assume none.
+        kernel: Any but `Linear()` gives the kernel Perceptron, whose result has `coef` in place of `w`.
+    """
+    X, y = arguments.examples(X, y)
+    average, record = arguments.flag(average, "average"), arguments.flag(record, "record")
+    if record and faults.is_traced(epochs):
+        raise TypeError("With record=True, epochs sets the length of mistaken and cannot be traced.")
+    limit = arguments.count(epochs, "epochs")
+    if init is not None:
+        init = _starting_point(init, X, kernel, average)
+    lane = RunLane(y, arguments.row_weights(weights, X), arguments.mask(where, len(y)), key, limit, init=init)
+    recorded = max(operator.index(epochs), 1) if record else 0  # type: ignore[arg-type]
+    plan = RunPlan(False, arguments.flag(bias, "bias"), average, record, recorded, hardware.current())
+    return faults.conclude(*_run(X, kernel, lane, plan))
+
+
+def _starting_point(init: PerceptronResult, X: Any, kernel: BaseKernel, average: bool) -> PerceptronResult:
+    if not isinstance(init, PerceptronResult):
+        raise TypeError("init must be an earlier result, or online_init(w, b).")
+    if init.w is None or not kernels.checked(kernel, X).explicit:
+        raise ValueError("init needs the linear kernel: a kernel Perceptron's state belongs to its own rows.")
+    if average and init.sums is None:
+        raise ValueError("average=True needs an init that has averages: pass average=True there too.")
+    w = arguments.vector(init.w, "init.w", X.shape[1], X.dtype, per="feature")
+    return dataclasses.replace(init, w=w).resumed(X.dtype, average)

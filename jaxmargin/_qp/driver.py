@@ -1,0 +1,113 @@
+"""The loop around every method: start, advance by a budget, certify. Where a budget ends changes no bit."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .._backend import loops
+from .._checks.status import Status
+from .certificate import Certificate, certifies, certify
+from .problem import Point, Problem
+
+RUNNING = -1
+# Audits that may find the violation lost in rounding error, yet no certificate, before the solve stalls.
+_PATIENCE = 3
+
+
+class State(NamedTuple):
+    point: Point
+    certificate: Certificate
+    # At the last audit, the rounding error of the scores that it looked at closely.
+    errors: jax.Array
+    status: jax.Array
+    steps: jax.Array
+    # The violation at which to ask for a certificate, and the step at which to ask anyway.
+    target: jax.Array
+    next_audit: jax.Array
+    arrived: jax.Array
+    due: jax.Array
+    strikes: jax.Array
+
+
+def start(space: Any, problem: Problem, init: jax.Array | None, invalid: jax.Array) -> State:
+    return State(
+        point=problem.plan.method.start(space, problem, None if init is None else problem.feasible(init)),
+        certificate=Certificate.blank(problem.linear),
+        errors=jnp.zeros_like(problem.linear),
+        status=jnp.where(invalid, jnp.int32(Status.INVALID_INPUT), jnp.int32(RUNNING)),
+        steps=jnp.int32(0),
+        target=problem.aim * problem.tol,
+        next_audit=_next_audit(problem, jnp.int32(0)),
+        arrived=jnp.bool(False),
+        due=problem.max_steps == 0,
+        strikes=jnp.int32(0),
+    )
+
+
+def advance(space: Any, problem: Problem, state: State, until: Any) -> State:
+    """Go on until the solve ends or has taken `until` steps in all."""
+
+    def must_audit(state: State) -> jax.Array:
+        return (state.status == RUNNING) & state.due
+
+    def may_step(state: State) -> jax.Array:
+        return (state.status == RUNNING) & ~state.due & (state.steps < until)
+
+    def step(state: State) -> State:
+        point, arrived = problem.plan.method.step(space, problem, state.point, state.target)
+        steps = state.steps + 1
+        due = arrived | (steps >= jnp.minimum(state.next_audit, problem.max_steps))
+        return state._replace(point=point, steps=steps, arrived=arrived, due=due)
+
+    def leg(state: State) -> State:
+        # Loops, not conds: under vmap a cond would audit at every step, and copy the Gram matrix per lane.
+        state = loops.while_loop(may_step, step, state)
+        return loops.while_loop(must_audit, lambda state: _audit(space, problem, state), state)
+
+    return loops.while_loop(lambda state: may_step(state) | must_audit(state), leg, state)
+
+
+def _next_audit(problem: Problem, steps: jax.Array) -> jax.Array:
+    if problem.hard:
+        return steps + steps // 16 + problem.plan.method.AUDIT_PERIOD
+    return 2 * steps + 32 * problem.plan.method.AUDIT_PERIOD
+
+
+def _audit(space: Any, problem: Problem, state: State) -> State:
+    point, audit = problem.plan.method.audit(space, problem, state.point)
+    certificate = certify(problem, point, audit)
+    violation, error, tol = certificate.violation, certificate.error, problem.tol
+    stationary, closed = certifies(problem, certificate)
+    converged = stationary & audit.consistent & (closed | ~audit.definite)
+    broken = problem.shards.any(problem.used & ~jnp.isfinite(point.scores)) | ~jnp.isfinite(audit.dual_norm)
+
+    floor = error / 8
+    wanted = jnp.where(stationary & audit.consistent, violation / 4, problem.aim * (tol - error))
+    if problem.hard:
+        # The method measures its violation before the rescaling to canonical form, which can double it.
+        wanted = jnp.where(state.arrived & audit.consistent, jnp.minimum(wanted, state.target / 2), wanted)
+    target = jnp.maximum(wanted, floor)
+    lost_in_rounding = violation <= jnp.where(error > tol, error, floor)
+    # Arriving again would change nothing, unless the target comes down.
+    strikes = state.strikes + (lost_in_rounding | (state.arrived & (target >= 0.9 * state.target))).astype(jnp.int32)
+    endings = {
+        Status.INVALID_INPUT: broken | (problem.hard & ~audit.definite),
+        Status.CONVERGED: converged,
+        Status.NOT_SEPARABLE: audit.unbounded,
+        Status.STALLED: strikes >= _PATIENCE,
+        Status.MAX_STEPS: state.steps >= problem.max_steps,
+    }
+    status = jnp.int32(RUNNING)
+    for ending, reached in reversed(endings.items()):
+        status = jnp.where(reached, jnp.int32(ending), status)
+    return state._replace(
+        point=point,
+        certificate=certificate,
+        errors=jnp.where(audit.checked, audit.errors, 0),
+        status=status,
+        target=target,
+        next_audit=_next_audit(problem, state.steps),
+        due=jnp.bool(False),
+        strikes=strikes,
+    )

@@ -1,0 +1,213 @@
+"""The linear kernel, by a semismooth Newton method on an augmented Lagrangian.
+
+It works on (w, b). Around an anchor, coef is `clip(anchor + penalty * residual)`; Newton steps with an exact
+line search make that consistent with w, then the anchor moves and the penalty grows. The Newton matrix needs
+only the rows whose coef is off its bounds, and the clip leaves the others exactly at theirs. A step costs
+O(rows × features), and the number of steps hardly depends on C or on the scale of the features.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import cho_solve
+
+from .._backend import indexing, loops
+from .._backend.numerics import epsilon, matmul, ridged_cholesky, tiny
+from .._matrices.kernels import BaseKernel
+from .._matrices.rows import Rows
+from .problem import Audit, FitPlan, Point, Problem
+from .projections import rising_root
+
+NAME = "newton"
+AUDIT_PERIOD = 8
+ON_GRAM = False
+
+# The first penalty, over the mean squared norm of a row.
+_START = 100
+# The anchor moves once what is left of its problem is this share of the move.
+_INEXACTNESS = 0.1
+# The penalty grows if that took fewer than _EASY steps. Rounding has won if it takes _HOPELESS.
+_GROWTH = 4.0
+_EASY = 6
+_HOPELESS = 400
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """The rows, with the sizes that rounding errors are measured against."""
+
+    X: Rows
+    diagonal: jax.Array
+    magnitudes: jax.Array
+
+
+class Work(NamedTuple):
+    w: jax.Array
+    b: jax.Array
+    # Kept up to date by itself: near zero it holds digits that `linear - scores - b` would lose.
+    residual: jax.Array
+    anchor: jax.Array
+    penalty: jax.Array
+    # Newton steps since the anchor last moved.
+    effort: jax.Array
+
+
+def resolution(dtype: jnp.dtype) -> float:
+    """The margin, as a share of the radius, under which this method cannot tell two hulls apart."""
+    return float(jnp.finfo(dtype).eps) ** (2 / 3)
+
+
+def suits(kernel: BaseKernel) -> bool:
+    return kernel.explicit
+
+
+def aim(kernel: BaseKernel) -> float:
+    return 0.1
+
+
+def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
+    return 3 * X.shape[1] ** 2 * X.dtype.itemsize, f"matrices of {X.shape[1]:,} features squared"
+
+
+def lane_entries(X: Rows, plan: FitPlan) -> int:
+    return 4 * X.shape[1] * (X.shape[1] + min(X.shape[0], plan.hardware.newton_rows))
+
+
+def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
+    return False
+
+
+def space(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int, original: object) -> Design:
+    return Design(X, X.squared_norms(), plan.shards.highest(X.column_magnitudes()))
+
+
+def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
+    return point.work.w
+
+
+def default_max_steps(rows: int) -> int:
+    return 2000
+
+
+def _implied(design: Design, problem: Problem, coef: jax.Array) -> jax.Array:
+    return problem.shards.combine(design.X.combine(coef))
+
+
+def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
+    shards, coef = problem.shards, jnp.zeros_like(problem.linear) if init is None else init
+    w = jnp.zeros(design.X.shape[1], coef.dtype) if init is None else _implied(design, problem, coef)
+    scores = coef if init is None else design.X.times(w)
+    b = problem.offset(coef, scores)
+    count = shards.sum(problem.used).astype(coef.dtype)
+    mean_norm = shards.sum(jnp.where(problem.used, design.diagonal, 0)) / count
+    mean_cost = shards.sum((problem.upper - problem.lower) / count)
+    penalty = jnp.minimum(mean_cost, _START / jnp.where(mean_norm > 0, mean_norm, 1))
+    return Point(coef, scores, Work(w, b, problem.linear - scores - b, coef, penalty, jnp.int32(0)))
+
+
+def _second_moments(design: Design, problem: Problem, chosen: jax.Array) -> jax.Array:
+    """ZᵀZ for the `chosen` rows Z, which end in a constant feature if there is a bias."""
+    rows, width = design.X.shape
+    size = min(rows, problem.plan.hardware.newton_rows * (1 if width > 32 else 4))
+    ids, count = problem.plan.hardware.compact(chosen, size)
+
+    def add(index: jax.Array, total: jax.Array) -> jax.Array:
+        members = indexing.tile(ids, index, size)
+        Z = design.X.block(members)
+        if problem.bias:
+            Z = jnp.concatenate([Z, (members < rows).astype(Z.dtype)[:, None]], axis=1)
+        return total + matmul(Z.T, Z)
+
+    zeros = jnp.zeros((width + problem.bias,) * 2, design.diagonal.dtype)
+    return problem.shards.combine(loops.fori_loop(indexing.tiles_in(count, size), add, zeros))
+
+
+def _solve_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    """Cholesky on unit diagonal, which makes it blind to the scale of each feature."""
+    scale = jax.lax.rsqrt(jnp.diagonal(matrix))
+    factor = ridged_cholesky(matrix * scale[:, None] * scale[None, :], epsilon(matrix))
+    return scale * cho_solve((factor, True), scale * vector)
+
+
+def _consistent(problem: Problem, coef: jax.Array, mismatch: jax.Array, tol: jax.Array) -> jax.Array:
+    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol`."""
+    mass = problem.shards.sum(jnp.abs(coef))
+    bias = not problem.bias or jnp.abs(problem.shards.sum(coef)) <= (tol / 100 + epsilon(coef)) * mass
+    return bias & (mismatch <= tol / 10 * mass)
+
+
+def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
+    shards, (w, b, residual, anchor, penalty, effort) = problem.shards, point.work
+    wish = anchor + penalty * residual
+    coef = jnp.clip(wish, problem.lower, problem.upper)
+    free = problem.free(coef)
+
+    gradient = w - _implied(design, problem, coef)
+    settled = _consistent(problem, coef, jnp.sum(gradient**2), problem.tol / 100)
+    regulariser = jnp.ones_like(w)
+    if problem.bias:
+        gradient = jnp.append(gradient, -shards.sum(coef))
+        # With no free row the bias has no curvature; the line search then finds how far to go.
+        regulariser = jnp.append(regulariser, jnp.where(shards.any(free), 0, penalty))
+    direction = -_solve_definite(jnp.diag(regulariser) + penalty * _second_moments(design, problem, free), gradient)
+    dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction, jnp.zeros_like(b))
+    change = jnp.where(problem.used, design.X.times(dw) + db, 0)
+
+    descent, stiffness = -jnp.sum(gradient * direction), jnp.sum(dw * dw)
+
+    def slope(length: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        trial = jnp.clip(wish - length * penalty * change, problem.lower, problem.upper)
+        bend = shards.sum(jnp.where(problem.free(trial), change * change, 0))
+        value = length * stiffness - descent + shards.sum(change * (coef - trial))
+        return value, stiffness + penalty * bend, 1e-3 * descent
+
+    one = jnp.ones_like(b)
+    length = rising_root(slope, one, 0 * one, jnp.inf * one, problem.plan.hardware.unroll)
+    w, b, residual = w + length * dw, b + length * db, residual - length * change
+    moved = jnp.clip(anchor + penalty * residual, problem.lower, problem.upper)
+    scores = problem.linear - residual - b
+
+    # If no row changed its state, the function was quadratic along the step, which therefore solved it.
+    decrease = jnp.maximum(length, 1) * descent
+    same_states = ~shards.any((problem.free(moved) != free) | (~free & (moved != coef)))
+    exact = (same_states & (jnp.abs(length - 1) < 0.01)) | ~(
+        decrease > 100 * epsilon(w) ** 2 * shards.sum(jnp.abs(moved))
+    )
+    close = ~(problem.violation(moved, scores) > target)
+    enough = decrease * penalty <= _INEXACTNESS * shards.sum((moved - anchor) ** 2)
+    onward = ~close & (exact | enough)
+    anchor = jnp.where(onward, moved, anchor)
+    penalty = jnp.where(onward & (effort < _EASY), jnp.minimum(_GROWTH * penalty, tiny(w) ** -0.4), penalty)
+    return Point(moved, scores, Work(w, b, residual, anchor, penalty, jnp.where(onward, 0, effort + 1))), (
+        close & (exact | settled)
+    ) | (effort >= _HOPELESS)
+
+
+def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]:
+    shards, coef, w = problem.shards, point.coef, point.work.w
+    mass = shards.sum(jnp.abs(coef))
+    imbalance = shards.sum(coef) if problem.bias else jnp.zeros_like(mass)
+    if problem.hard:
+        # Equal weight on both classes, as the distance between their hulls needs.
+        coef = jnp.where(jnp.abs(imbalance) < mass, coef * mass / (mass + jnp.sign(coef) * imbalance), 0)
+        mass = shards.sum(jnp.abs(coef))
+    implied = _implied(design, problem, coef)
+    primal_norm, dual_norm = jnp.sum(w * w), jnp.sum(implied * implied)
+    # A feature that the dtype cannot resolve looks useless, and its share of Xᵀcoef is all rounding.
+    rounding = shards.sum(jnp.where(coef != 0, epsilon(w) * coef * jnp.sqrt(design.diagonal), 0) ** 2) / 4
+    consistent = _consistent(problem, point.coef, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
+    scores = design.X.times(w)
+    terms = jnp.minimum(jnp.linalg.norm(design.magnitudes * w), jnp.sqrt(design.diagonal) * jnp.sqrt(primal_norm))
+    errors = epsilon(w) * (1 + terms + jnp.abs(scores))
+
+    unbounded = jnp.bool(False)
+    if problem.hard:
+        # Each feature is also held to its own scale, since separability does not depend on units.
+        reach, radius = (resolution(w.dtype) * mass, jnp.sqrt(shards.max(jnp.where(problem.used, design.diagonal, 0))))
+        unbounded = (mass > 0) & (jnp.sqrt(dual_norm) <= reach * radius / 2)
+        unbounded &= jnp.all(jnp.abs(implied) <= reach * design.magnitudes)
+    verdict = Audit(primal_norm, dual_norm, errors, problem.used, consistent, jnp.bool(True), unbounded)
+    return Point(coef, scores, point.work), verdict

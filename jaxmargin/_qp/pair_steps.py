@@ -1,0 +1,115 @@
+"""A small dense problem, solved by moving the best pair of variables at a time.
+
+The pair is chosen with second-order information (Fan, Chen and Lin, JMLR 6, 2005). Without the equality, one
+variable moves at a time. The step is written over `Access`, so that XLA and Pallas run the same logic.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from .._backend import indexing
+from .._backend.hardware import Hardware
+from .._backend.numerics import epsilon, tiny
+
+
+class Subproblem(NamedTuple):
+    """Its size is a power of two. `residual` is measured from the middle of its range, to keep its digits."""
+
+    block: Any
+    diagonal: Any
+    coef: Any
+    residual: Any
+    lower: Any
+    upper: Any
+    target: Any
+
+
+class Access(NamedTuple):
+    """What XLA and Pallas do differently."""
+
+    positions: jax.Array
+    row: Callable[[jax.Array], jax.Array]
+    entries: Callable[..., list[jax.Array]]
+    largest: Callable[[jax.Array], jax.Array]
+
+
+class Iterate(NamedTuple):
+    coef: jax.Array
+    residual: jax.Array
+    steps_left: jax.Array
+
+
+def _best(gains: jax.Array, eligible: jax.Array, access: Access) -> tuple[jax.Array, jax.Array]:
+    """Where the eligible gain is largest, and whether any is eligible.
+
+    The position rides in the low bits of the gain, so that one integer maximum replaces an argmax.
+    """
+    integer, low_bits = access.positions.dtype, access.positions.shape[0] - 1
+    bits, none = lax.bitcast_convert_type(gains, integer), jnp.iinfo(integer).min
+    ordered = jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
+    key = access.largest(jnp.where(eligible, (ordered & ~low_bits) | access.positions, none))
+    return key & low_bits, key != none
+
+
+def _at_least(value: jax.Array, least: Any) -> jax.Array:
+    # Unlike jnp.maximum, this spends nothing on propagating NaN.
+    return jnp.where(value > least, value, least)
+
+
+def _curvature(diagonal: jax.Array, off_diagonal: Any) -> jax.Array:
+    """Kept positive, so that a flat or concave direction is followed to its bound."""
+    return _at_least(diagonal - 2 * off_diagonal, epsilon(diagonal) * jnp.abs(diagonal) + tiny(diagonal) ** 0.5)
+
+
+def pair_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
+    coef, residual, steps_left = now
+    i, can_rise = _best(residual, coef < sub.upper, access)
+    row_i = access.row(i)
+    residual_i, diagonal_i, coef_i, upper_i = access.entries(i, residual, sub.diagonal, coef, sub.upper)
+    slope, curvature = residual_i - residual, _curvature(diagonal_i + sub.diagonal, row_i)
+    j, can_fall = _best(slope * slope / curvature, (coef > sub.lower) & (slope > sub.target), access)
+    row_j = access.row(j)
+    residual_j, diagonal_j, coef_j, lower_j, cross = access.entries(j, residual, sub.diagonal, coef, sub.lower, row_i)
+
+    room_i, room_j = upper_i - coef_i, coef_j - lower_j
+    length = (residual_i - residual_j) / _curvature(diagonal_i + diagonal_j, cross)
+    moving = can_rise & can_fall
+    length = jnp.where(moving, jnp.minimum(length, jnp.minimum(room_i, room_j)), 0)
+    new_i = jnp.where(length >= room_i, upper_i, jnp.minimum(coef_i + length, upper_i))
+    new_j = jnp.where(length >= room_j, lower_j, jnp.maximum(coef_j - length, lower_j))
+    coef = jnp.where(access.positions == i, new_i, jnp.where(access.positions == j, new_j, coef))
+    return Iterate(coef, residual - length * (row_i - row_j), jnp.where(moving, steps_left - 1, 0))
+
+
+def single_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
+    coef, residual, steps_left = now
+    eligible = ((residual > sub.target) & (coef < sub.upper)) | ((residual < -sub.target) & (coef > sub.lower))
+    i, moving = _best(residual * residual / _curvature(sub.diagonal, 0), eligible, access)
+    residual_i, diagonal_i, coef_i, lower_i, upper_i = access.entries(
+        i, residual, sub.diagonal, coef, sub.lower, sub.upper
+    )
+    wish = coef_i + jnp.where(moving, residual_i / _curvature(diagonal_i, 0), 0)
+    new_i = jnp.minimum(jnp.maximum(wish, lower_i), upper_i)
+    residual = residual - (new_i - coef_i) * access.row(i)
+    return Iterate(jnp.where(access.positions == i, new_i, coef), residual, jnp.where(moving, steps_left - 1, 0))
+
+
+def iterate(sub: Subproblem, access: Access, max_steps: int, *, bias: bool, loop: Callable[..., Iterate]) -> jax.Array:
+    step = pair_step if bias else single_step
+    start = Iterate(sub.coef, sub.residual, jnp.int32(max_steps))
+    return loop(lambda now: now.steps_left > 0, lambda now: step(sub, access, now), start).coef
+
+
+def solve(sub: Subproblem, max_steps: int, bias: bool, hardware: Hardware) -> jax.Array:
+    """The coef at which the violation is within `sub.target`, or after `max_steps`."""
+    access = Access(
+        positions=jnp.arange(sub.coef.shape[0], dtype=f"int{8 * sub.coef.dtype.itemsize}"),
+        row=lambda index: indexing.at(sub.block, index),
+        entries=lambda index, *vectors: [indexing.at(vector, index) for vector in vectors],
+        largest=hardware.largest,
+    )
+    return iterate(sub, access, max_steps, bias=bias, loop=hardware.tight_loop)

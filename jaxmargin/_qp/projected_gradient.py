@@ -1,0 +1,106 @@
+"""Accelerated projected gradient ascent on the whole Gram matrix.
+
+Momentum is Nesterov's, restarted when it points against the last step. The step length comes from the
+curvature along the last move. Each step needs one product, with the change in coef alone, so variables that
+stay at a bound cost nothing on a CPU.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from .._backend import loops
+from .._backend.numerics import epsilon, tiny
+from .._matrices.gram import Stored
+from .._matrices.kernels import BaseKernel
+from .._matrices.rows import Rows
+from . import gram_methods, working_set
+from .problem import FitPlan, Point, Problem
+from .projections import project_balanced
+
+NAME = "projected_gradient"
+AUDIT_PERIOD = 64
+ON_GRAM = True
+
+_RELAX = 0.92
+_TIGHTEN = 2.0
+
+
+class Work(NamedTuple):
+    move: jax.Array
+    score_move: jax.Array
+    age: jax.Array
+    curvature: jax.Array
+    offset: jax.Array
+
+
+def suits(kernel: BaseKernel) -> bool:
+    return True
+
+
+def aim(kernel: BaseKernel) -> float:
+    return 0.9
+
+
+def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
+    needed = plan.gram_bytes(X) if kernel.takes_features else 0
+    return needed, f"the whole Gram matrix of {X.shape[0] * plan.shards.count:,} rows"
+
+
+def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
+    return True
+
+
+def default_max_steps(rows: int) -> int:
+    return 50_000
+
+
+def start(gram: Stored, problem: Problem, init: jax.Array | None) -> Point:
+    zeros, zero = jnp.zeros_like(problem.linear), jnp.zeros((), problem.linear.dtype)
+    largest = problem.shards.max(jnp.where(problem.used, jnp.abs(gram.diagonal), 0))
+    work = Work(zeros, zeros, zero, jnp.where(largest > 0, largest, 1), zero)
+    return gram_methods.first_point(gram, problem, init, work)
+
+
+def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
+    coef, scores, work, travel = point
+    momentum = work.age / (work.age + 3)
+    residual = jnp.where(problem.used, problem.linear - scores - momentum * work.score_move - work.offset, 0)
+    wish = coef + (momentum * work.move + residual / work.curvature)
+    shift = jnp.zeros_like(work.offset)
+    if problem.bias:
+        unroll = problem.plan.hardware.unroll
+        proposal, shift = project_balanced(wish, problem.lower, problem.upper, shift, problem.shards, unroll)
+    else:
+        proposal = jnp.clip(wish, problem.lower, problem.upper)
+
+    move = proposal - coef
+    score_move = gram.add_full_product(jnp.zeros_like(scores), move)
+    # The gradient step proper, from the extrapolated point.
+    ascent = move - momentum * work.move
+    length, bend, agreement = problem.shards.combine(
+        jnp.stack([ascent * ascent, ascent * (score_move - momentum * work.score_move), ascent * move]).sum(axis=1)
+    )
+    curvature = bend / jnp.maximum(length, tiny(length))
+    least = epsilon(coef) * problem.shards.max(jnp.where(problem.used, jnp.abs(gram.diagonal), 0)) + tiny(coef) ** 0.25
+    accepted = Point(
+        proposal,
+        scores + score_move,
+        Work(
+            move,
+            score_move,
+            jnp.where(agreement < 0, 0, work.age + 1),
+            jnp.maximum(_RELAX * work.curvature, least),
+            work.offset + shift * work.curvature,
+        ),
+        travel + problem.shards.combine(gram_methods.squared_size(move, gram.rounding.reach)),
+    )
+    retry = point._replace(work=work._replace(curvature=jnp.maximum(_TIGHTEN * work.curvature, curvature)))
+    point = loops.select(curvature > work.curvature, retry, accepted)
+    stuck = (length == 0) & (work.curvature <= least)
+    return point, stuck | ~(problem.violation(point.coef, point.scores) > target)
+
+
+space, audit, weight_vector = gram_methods.space, gram_methods.audit, gram_methods.weight_vector
+lane_entries = working_set.lane_entries
