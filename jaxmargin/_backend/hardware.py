@@ -85,8 +85,8 @@ class Hardware:
         """The maximum, inside a `tight_loop`."""
         return jnp.max(values)
 
-    def for_gathers(self, function: Callable[[], T]) -> T:
-        """`function()`, whose result several gathers will read."""
+    def once(self, function: Callable[[], T]) -> T:
+        """`function()`, whose result many entries will read. XLA's CPU back end would recompute it for each."""
         return function()
 
     def add_rows(self, total: jax.Array, matrix: jax.Array, rows: jax.Array, factors: jax.Array) -> jax.Array:
@@ -138,7 +138,7 @@ class Cpu(Hardware):
     def largest(self, values: jax.Array) -> jax.Array:
         return numerics.short_max(values)
 
-    def for_gathers(self, function: Callable[[], T]) -> T:
+    def once(self, function: Callable[[], T]) -> T:
         return loops.unfused(function)
 
     def add_rows(self, total: jax.Array, matrix: jax.Array, rows: jax.Array, factors: jax.Array) -> jax.Array:

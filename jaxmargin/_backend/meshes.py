@@ -29,8 +29,7 @@ class Split(NamedTuple):
         def place(split: bool, part: Any) -> Any:
             return jax.tree.map(lambda leaf: _resharded(leaf, self, split), part)
 
-        axes = frozenset(self.axis if isinstance(self.axis, tuple) else (self.axis,))
-        options: dict[str, Any] = {"mesh": self.mesh, "axis_names": axes, "check_vma": False}
+        options: dict[str, Any] = {"mesh": self.mesh, "axis_names": _names(self.axis), "check_vma": False}
         mapped = jax.shard_map(function, in_specs=specs(split_inputs), out_specs=specs(split_outputs), **options)
         with jax.sharding.use_abstract_mesh(self.mesh):
             return mapped(*jax.tree.map(place, split_inputs, inputs))
@@ -41,7 +40,13 @@ def _spec(leaf: Any) -> tuple[Any, ...]:
 
 
 def _resharded(leaf: Any, split: Split, leading: bool) -> Any:
-    return jax.sharding.reshard(leaf, PartitionSpec(split.axis) if leading else PartitionSpec())
+    """Other mesh axes are left as they are, for an inner `vmap` to use."""
+    spec = [None if _names(entry) & _names(split.axis) else entry for entry in _spec(leaf)]
+    return jax.sharding.reshard(leaf, PartitionSpec(*([split.axis, *spec[1:]] if leading else spec)))
+
+
+def _names(entry: Any) -> frozenset[Any]:
+    return frozenset(entry if isinstance(entry, tuple) else (entry,)) - {None}
 
 
 def explicit_mesh(tree: Any) -> Any:

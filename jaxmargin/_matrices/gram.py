@@ -100,11 +100,11 @@ class Gram:
     def rounded_part(self, ids: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
         """`part`, with the typical rounding error of each entry in units of epsilon."""
         values_at, lengths = self.part(ids), self.rounding.lengths
-        own = self.shards.take(lengths, ids)[:, None]
+        own = self.shards.take_rows(lengths, ids)[:, None]
 
         def at(places: jax.Array) -> tuple[jax.Array, jax.Array]:
             values = values_at(places)
-            errors = self.kernel.sensitivity(values, own, indexing.take(lengths, places)[None, :])
+            errors = self.kernel.sensitivity(values, own, indexing.take_rows(lengths, places)[None, :])
             return values, jnp.where(self._same(ids, places), values / 2, errors) if self.unit_diagonal else errors
 
         return at
@@ -125,7 +125,7 @@ class Gram:
 
     def _real(self, ids: jax.Array) -> jax.Array:
         """Padding repeats a real row, whose values are finite."""
-        return jnp.where(ids < self.size, ids, jnp.min(ids) % self.size)
+        return self.hardware.once(lambda: jnp.where(ids < self.size, ids, jnp.min(ids) % self.size))
 
     def _same(self, ids: jax.Array, places: jax.Array) -> jax.Array:
         return self.shards.local(ids, self.diagonal.shape[0])[:, None] == places[None, :]

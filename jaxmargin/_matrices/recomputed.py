@@ -67,7 +67,7 @@ class OfProducts(OfPairs):
         return self.X.product_cost
 
     def _side(self, ids: jax.Array | None, shards: Shards = UNSHARDED) -> _Side:
-        norms = self.norms if ids is None else shards.take(self.norms, ids)
+        norms = self.norms if ids is None else self.hardware.once(lambda: shards.take(self.norms, ids))
         return _Side(self.X.chosen(ids, shards), norms, self.original and self.original.chosen(ids, shards))
 
     def _of(self, products: jax.Array, left: _Side, right: _Side, same: jax.Array) -> jax.Array:

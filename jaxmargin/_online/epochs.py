@@ -179,7 +179,7 @@ def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> 
             def draw() -> jax.Array:
                 return rows_at(epoch, index * chunk + jnp.arange(chunk, dtype=jnp.int32))
 
-            rows = plan.hardware.for_gathers(draw) if keyed else draw()
+            rows = plan.hardware.once(draw) if keyed else draw()
             return _play_chunk(space, tally, rows, steps, (epoch * chunks + index) * chunk, keyed, plan)
 
         if not plan.until_clean:

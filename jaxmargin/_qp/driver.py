@@ -82,7 +82,8 @@ def _audit(space: Any, problem: Problem, state: State) -> State:
     converged = stationary & audit.consistent & (closed | ~audit.definite)
     broken = problem.shards.any(problem.used & ~jnp.isfinite(point.scores)) | ~jnp.isfinite(audit.dual_norm)
 
-    floor = error / 8
+    # Past tol, no certificate can follow, and only the model itself gains from going on.
+    floor = error / jnp.where(error > tol, 3, 8).astype(error.dtype)
     wanted = jnp.where(stationary & audit.consistent, violation / 4, problem.aim * (tol - error))
     if problem.hard:
         # The method measures its violation before the rescaling to canonical form, which can double it.
@@ -95,7 +96,8 @@ def _audit(space: Any, problem: Problem, state: State) -> State:
         Status.INVALID_INPUT: broken | (problem.hard & ~audit.definite),
         Status.CONVERGED: converged,
         Status.NOT_SEPARABLE: audit.unbounded,
-        Status.STALLED: strikes >= _PATIENCE,
+        Status.STALLED: (strikes >= _PATIENCE)
+        | (state.arrived & lost_in_rounding & (error > tol) & (not problem.hard)),
         Status.MAX_STEPS: state.steps >= problem.max_steps,
     }
     status = jnp.int32(RUNNING)

@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 
 from .._backend import indexing, loops
-from .._backend.numerics import epsilon, matmul, summation_grid, tiny
+from .._backend.numerics import epsilon, summation_grid, tiny
 from .._matrices.gram import Gram
 from .problem import Audit, Point, Problem
 
 _DEFINITENESS_ROWS = 256
+# The sides of a tile of the rows that are summed again, against the support vectors.
+_MOST_ROWS, _LEAST_WIDTH = 128, 1024
 # From a typical rounding error to a bound on it, and from the worst drift that was seen to the worst of any row.
 _NOISE_FACTOR = 1.5
 _DRIFT_FACTOR = 4
@@ -27,7 +29,7 @@ class _Review(NamedTuple):
     scores: jax.Array
     errors: jax.Array
     checked: jax.Array
-    # The worst drift that was seen, per unit of a row's envelope.
+    # The worst drift that was seen, per unit of a row's reach.
     drift: jax.Array
     # Positive for the rows that must still be summed again.
     doubts: jax.Array
@@ -71,15 +73,16 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
 def _review(gram: Gram, problem: Problem, point: Point, size: jax.Array, trusted: Any) -> tuple[jax.Array, ...]:
     """The scores, a bound on the error of each, and which of them were summed again."""
     coef, shards, eps = point.coef, problem.shards, epsilon(point.coef)
-    envelope = gram.rounding.envelope
+    _, envelope, reach = gram.rounding
     excess = jnp.where(problem.free(coef) | (coef == 0), 0, problem.excess)
-    mass, excess_mass = (problem.dot(jnp.abs(part), gram.rounding.reach) for part in (coef, excess))
-    typical = eps * (_NOISE_FACTOR * jnp.sqrt(size) + _DRIFT_FACTOR * jnp.sqrt(point.travel)) + excess_mass
-    typical = jnp.where(trusted, typical, jnp.inf)
+    mass, excess_mass = (problem.dot(jnp.abs(part), reach) for part in (coef, excess))
+    noise = jnp.where(trusted, eps * _NOISE_FACTOR * jnp.sqrt(size), jnp.inf)
+    expected_drift = eps * _DRIFT_FACTOR * jnp.sqrt(point.travel) + excess_mass
     resum = _Resummer(gram, coef, excess, mass)
 
     def judged(scores: jax.Array, errors: jax.Array, checked: jax.Array, drift: jax.Array) -> _Review:
-        generous = (envelope + tiny(coef)) * (typical + _DRIFT_FACTOR * drift + eps * gram.shared_part(scores))
+        generous = (envelope + tiny(coef)) * (noise + eps * gram.shared_part(scores))
+        generous += reach * jnp.maximum(expected_drift, _DRIFT_FACTOR * drift)
         errors = jnp.where(checked, errors, generous + 2 * eps * jnp.maximum(jnp.abs(scores), 1))
         violation, slack = problem.slack(coef, scores)
         room = jnp.clip(problem.tol - violation, 0, _UNCHECKED_SHARE * problem.tol) / 2
@@ -88,11 +91,11 @@ def _review(gram: Gram, problem: Problem, point: Point, size: jax.Array, trusted
 
     def check(review: _Review) -> _Review:
         ids = shards.top(review.doubts, resum.rows)
-        exact, noise = resum(ids)
-        moved = jnp.abs(exact - shards.take(review.scores, ids)) / (shards.take(envelope, ids) + tiny(coef))
+        exact, typical = resum(ids)
+        moved = jnp.abs(exact - shards.take(review.scores, ids)) / (shards.take(reach, ids) + tiny(coef))
         return judged(
             shards.put(review.scores, ids, exact),
-            shards.put(review.errors, ids, eps * (_NOISE_FACTOR * noise + jnp.maximum(jnp.abs(exact), 1))),
+            shards.put(review.errors, ids, eps * (_NOISE_FACTOR * typical + jnp.maximum(jnp.abs(exact), 1))),
             shards.put(review.checked, ids, True),
             jnp.maximum(review.drift, jnp.max(jnp.where(ids < gram.size, moved, 0))),
         )
@@ -110,23 +113,28 @@ class _Resummer:
 
     def __init__(self, gram: Gram, coef: jax.Array, excess: jax.Array, mass: jax.Array) -> None:
         self._gram, self._coef, self._excess, self._mass = gram, coef, excess, mass
-        self.rows = min(gram.hardware.tile_rows, max(16, 1 << (gram.size // 128).bit_length()))
-        self._width = min(len(coef), max(gram.hardware.score_width, gram.hardware.tile_bytes // (256 * self.rows)))
+        self.rows = min(max(gram.hardware.tile_rows, _MOST_ROWS), max(16, 1 << (gram.size // 128).bit_length()))
+        self._width = min(len(coef), max(_LEAST_WIDTH, gram.hardware.tile_bytes // (256 * self.rows)))
         self._support, self._count = gram.hardware.compact(coef != 0, self._width)
 
     def __call__(self, ids: jax.Array) -> tuple[jax.Array, jax.Array]:
         gram, shards = self._gram, self._gram.shards
-        grid = summation_grid(self._mass * shards.take(gram.rounding.envelope, ids))[:, None]
-        against = gram.rounded_part(ids)
+        grid = summation_grid(self._mass * shards.take(gram.rounding.reach, ids))[:, None]
+        per_grid, against = 1 / grid, gram.rounded_part(ids)
+
+        def support(index: jax.Array) -> tuple[jax.Array, ...]:
+            places = indexing.tile(self._support, index, self._width)
+            real = places < len(self._coef)
+            parts = (jnp.where(real, indexing.take(part, places), 0)[None] for part in (self._coef, self._excess))
+            return jnp.where(real, places, places[0]), *parts
 
         def add(index: jax.Array, sums: jax.Array) -> jax.Array:
-            places = indexing.tile(self._support, index, self._width)
-            coef, excess = (part.at[places].get(mode="fill", fill_value=0)[None] for part in (self._coef, self._excess))
-            values, errors = against(jnp.where(places < len(self._coef), places, places[0]))
+            places, coef, excess = gram.hardware.once(lambda: support(index))
+            values, errors = against(places)
             terms = values * coef
-            coarse = jnp.round(terms / grid) * grid
-            parts = jnp.stack([coarse, terms - coarse + values * excess, (errors * coef) ** 2])
-            return sums + matmul(parts, jnp.ones(self._width, sums.dtype))
+            coarse = jnp.round(terms * per_grid) * grid
+            parts = coarse, terms - coarse + values * excess, (errors * coef) ** 2
+            return sums + jnp.stack([part.sum(axis=1) for part in parts])
 
         zeros = jnp.zeros((3, self.rows), grid.dtype)
         coarse, fine, squares = shards.combine(loops.fori_loop(indexing.tiles_in(self._count, self._width), add, zeros))

@@ -109,7 +109,7 @@ class BaseKernel:
         return 2 * jnp.abs(values)
 
     def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Factors a and b for each row, such that no value Kᵢⱼ or its `sensitivity` exceeds aᵢbⱼ.
+        """Factors a and b for each row, such that no value Kᵢⱼ exceeds bᵢbⱼ, nor its `sensitivity` aᵢbⱼ.
 
         `norms` are the rows' squared norms for a kernel of inner products, and otherwise the diagonal.
         """

@@ -60,8 +60,9 @@ class RBF(ProductKernel):
     def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
         left, right, eps = self._common_gamma * left_norms, self._common_gamma * right_norms, epsilon(values)
         # Once the exponent itself is in doubt, a value of zero may stand for one, unless the norms rule that out.
-        apart = jnp.abs(jnp.sqrt(left) - jnp.sqrt(right)) > 6 + 8 * eps * jnp.sqrt(left)
-        lost = (eps * (left + right) > 0.1) & ~apart
+        root, margin = jnp.sqrt(left), 6 + 8 * eps * jnp.sqrt(left)
+        least, most = jnp.maximum(root - margin, 0) ** 2, (root + margin) ** 2
+        lost = (eps * (left + right) > 0.1) & (right >= least) & (right <= most)
         return jnp.where(lost, jnp.minimum(left + right, 1 / eps), values * (0.5 + left + right))
 
     def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
