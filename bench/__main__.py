@@ -71,6 +71,8 @@ def main() -> int:
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
 
+    # A first call must compile.
+    os.environ["JAXMARGIN_CACHE_DIR"] = ""
     machine = _child("bench.machine")
     os.environ["JAXMARGIN_BENCH_LIMITS"] = json.dumps(machine["limits"])
     bandwidth, rate = machine["limits"]

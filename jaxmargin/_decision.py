@@ -47,12 +47,12 @@ def decision(fit: Fit, X_train: ArrayLike | None, X_new: ArrayLike, *, using: st
             raise ValueError(f"The fit was made on {len(model.vector)} rows, but X_train has {X_train.shape[0]}.")
     if X_new.shape[1] != width:
         raise ValueError(f"X_new must have {width} columns for this fit, not {X_new.shape[1]}.")
-    scores = _scores_on_own_rows if meshes.leading_split(X_new) else _scores
-    return scores(*model[:3], X_train, X_new, hardware=hardware.current())
+    inputs, device = (*model[:3], X_train, X_new), hardware.current()
+    return _scores_on_own_rows(inputs, device) if meshes.leading_split(X_new) else _scores(*inputs, hardware=device)
 
 
 @programs.jit("hardware", only_calls=True)
-def _scores_on_own_rows(*inputs: Any, hardware: Hardware) -> jax.Array:
+def _scores_on_own_rows(inputs: Any, hardware: Hardware) -> jax.Array:
     split = meshes.leading_split(inputs[-1])
     assert split is not None
     return split.run(functools.partial(_scores, hardware=hardware), inputs, (False, False, False, False, True), True)

@@ -18,6 +18,11 @@ def pytest_configure(config):
         os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    os.environ["JAXMARGIN_CACHE_DIR"] = str(tmp_path_factory.mktemp("programs"))
+
+
 @pytest.fixture(autouse=True)
 def quick_compiles(request):
     """Compiling is most of the suite's time, so a CPU skips LLVM's optimiser unless a test asks for it."""

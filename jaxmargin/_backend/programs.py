@@ -1,9 +1,11 @@
 """Compiled programs, and what the process must be like to run them."""
 
+import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +17,9 @@ T = TypeVar("T")
 
 _LIMIT, _MAPS = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
 _forked = False
+# What else holds compiled programs.
+ON_DROPPING: list[Callable[[], None]] = []
+_runner: ContextVar[Callable[..., Any] | None] = ContextVar("runner", default=None)
 
 
 def _note_fork() -> None:
@@ -38,13 +43,25 @@ def refuse_if_forked() -> None:
         )
 
 
-def _make_room() -> None:
+def make_room() -> None:
     """Drop the programs that JAX keeps, if the memory maps that Linux allows a process are running out.
 
     XLA's CPU back end maps each kernel separately, several hundred for a solver, and crashes at the limit.
     """
     if _LIMIT.exists() and _MAPS.read_bytes().count(b"\n") > 0.75 * int(_LIMIT.read_text()):
         jax.clear_caches()
+        for drop in ON_DROPPING:
+            drop()
+
+
+@contextlib.contextmanager
+def run_by(runner: Callable[..., Any] | None) -> Iterator[None]:
+    """Hand each outermost call of a program to `runner(jitted function, static arguments, traced arguments)`."""
+    token = _runner.set(runner)
+    try:
+        yield
+    finally:
+        _runner.reset(token)
 
 
 def jit(
@@ -58,21 +75,27 @@ def jit(
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(function)
         def traced(*arguments: Any, **named: Any) -> T:
-            _make_room()
+            make_room()
             with meshes.in_force((arguments, named)):
                 return function(*arguments, **named)
 
         compiled = jax.jit(traced, static_argnames=static, donate_argnames=donate)
 
+        names = list(inspect.signature(function).parameters)
+
         @functools.wraps(function)
         def run(*arguments: Any, **named: Any) -> T:
             refuse_if_forked()
             with jax.disable_jit(False):
-                if only_calls or meshes.explicit_mesh((arguments, named)) is None:
+                runner = _runner.get()
+                if runner is None and (only_calls or meshes.explicit_mesh((arguments, named)) is None):
                     return compiled(*arguments, **named)
-                given = inspect.signature(function).bind(*arguments, **named).arguments
+                given = dict(zip(names, arguments, strict=False)) | named
                 fixed = {name: given.pop(name) for name in static if name in given}
-                return own_lanes.call(lambda given: compiled(**given, **fixed), dict(given))
+                if runner is None:
+                    return own_lanes.call(lambda given: compiled(**given, **fixed), given)
+                with run_by(None):
+                    return runner(compiled, fixed, given)
 
         return run
 

@@ -15,7 +15,7 @@ from .._checks.arguments import aligned_empty
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import DenseRows, Rows
 from .._matrices.sparse import GROUP, SparseRows
-from . import survey
+from . import compiled, survey
 from .sizes import size_class
 
 # Shares of nonzero entries under which sparse products beat dense ones on a CPU.
@@ -71,6 +71,7 @@ class Packing:
             jax.default_device(self.device(dtype)),
             jax.debug_nans(False),
             jax.debug_infs(False),
+            compiled.from_cache(),
         ):
             yield
 

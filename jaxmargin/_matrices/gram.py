@@ -77,9 +77,14 @@ class Gram:
         """The `block` of every id, and of padding up to `size`."""
         return self.block(jnp.arange(size, dtype=jnp.int32))
 
-    def part(self, ids: jax.Array) -> Callable[[jax.Array], jax.Array]:
-        """A function from places among this shard's rows to K[ids][:, places], which needs no other shard."""
-        raise NotImplementedError
+    def part_width(self, rows: int) -> int:
+        """How many columns to take at once, for so many rows."""
+        return self.diagonal.shape[0]
+
+    def part(self, ids: jax.Array) -> Callable[[jax.Array | None], jax.Array]:
+        """A function from `part_width` places, or None for all, to K[ids][:, places]. It needs no other shard."""
+        rows = self.rows(self._real(ids))
+        return lambda places: rows
 
     def add_product(self, scores: jax.Array, ids: jax.Array, factors: jax.Array) -> jax.Array:
         """`scores + factors @ K[ids, :]`, paying only for the factors that are not zero."""
@@ -97,14 +102,16 @@ class Gram:
         """`scores + K @ factors`."""
         return self.add_product(scores, jnp.arange(self.size, dtype=jnp.int32), self.shards.gather(factors))
 
-    def rounded_part(self, ids: jax.Array) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
+    def rounded_part(self, ids: jax.Array) -> Callable[[Any], tuple[jax.Array, jax.Array]]:
         """`part`, with the typical rounding error of each entry in units of epsilon."""
         values_at, lengths = self.part(ids), self.rounding.lengths
         own = self.shards.take_rows(lengths, ids)[:, None]
 
-        def at(places: jax.Array) -> tuple[jax.Array, jax.Array]:
+        def at(places: Any) -> tuple[jax.Array, jax.Array]:
             values = values_at(places)
-            errors = self.kernel.sensitivity(values, own, indexing.take_rows(lengths, places)[None, :])
+            errors = self.kernel.sensitivity(
+                values, own, (lengths if places is None else indexing.take_rows(lengths, places))[None, :]
+            )
             return values, jnp.where(self._same(ids, places), values / 2, errors) if self.unit_diagonal else errors
 
         return at
@@ -127,7 +134,8 @@ class Gram:
         """Padding repeats a real row, whose values are finite."""
         return self.hardware.once(lambda: jnp.where(ids < self.size, ids, jnp.min(ids) % self.size))
 
-    def _same(self, ids: jax.Array, places: jax.Array) -> jax.Array:
+    def _same(self, ids: jax.Array, places: jax.Array | None) -> jax.Array:
+        places = jnp.arange(self.diagonal.shape[0], dtype=jnp.int32) if places is None else places
         return self.shards.local(ids, self.diagonal.shape[0])[:, None] == places[None, :]
 
 
@@ -157,10 +165,6 @@ class Stored(Gram):
 
     def rows(self, ids: jax.Array) -> jax.Array:
         return self._readable(indexing.take_rows(self.matrix, ids))
-
-    def part(self, ids: jax.Array) -> Callable[[jax.Array], jax.Array]:
-        rows = self.rows(self._real(ids))
-        return lambda places: indexing.take(rows.T, places).T
 
     def block(self, ids: jax.Array) -> jax.Array:
         places = self.shards.local(ids, self.matrix.shape[1])

@@ -11,6 +11,8 @@ from .._backend.shards import UNSHARDED, Shards
 from .gram import Gram
 from .rows import DenseRows, Rows
 
+_LEAST_PART = 1024
+
 
 class _Side(NamedTuple):
     """The rows along one side of a block."""
@@ -39,15 +41,17 @@ class OfPairs(Gram):
 
     def rows(self, ids: jax.Array) -> jax.Array:
         ids = self._real(ids)
-        same = self._same(ids, jnp.arange(self.diagonal.shape[0], dtype=jnp.int32))
-        return self._values(self._side(ids, self.shards), self._side(None), same)
+        return self._values(self._side(ids, self.shards), self._side(None), self._same(ids, None))
 
     def block(self, ids: jax.Array) -> jax.Array:
         ids = self._real(ids)
         side = self._side(ids, self.shards)
         return self._values(side, side, ids[:, None] == ids[None, :])
 
-    def part(self, ids: jax.Array) -> Callable[[jax.Array], jax.Array]:
+    def part_width(self, rows: int) -> int:
+        return min(self.diagonal.shape[0], max(_LEAST_PART, self.hardware.tile_bytes // (256 * rows)))
+
+    def part(self, ids: jax.Array) -> Callable[[jax.Array | None], jax.Array]:
         ids = self._real(ids)
         side = self._side(ids, self.shards)
         return lambda places: self._values(side, self._side(places), self._same(ids, places))
@@ -81,7 +85,7 @@ class OfProducts(OfPairs):
 
     def _everything(self) -> jax.Array:
         own = self._side(None)._replace(chosen=None)
-        same = self._same(*(jnp.arange(count, dtype=jnp.int32) for count in (self.size, len(self.norms))))
+        same = self._same(jnp.arange(self.size, dtype=jnp.int32), None)
         return self._of(self.X.inner_of_all(self.shards), jax.tree.map(self.shards.gather, own), own, same)
 
 

@@ -16,8 +16,8 @@ from .._matrices.gram import Gram
 from .problem import Audit, Point, Problem
 
 _DEFINITENESS_ROWS = 256
-# The sides of a tile of the rows that are summed again, against the support vectors.
-_MOST_ROWS, _LEAST_WIDTH = 128, 1024
+# The most rows that a CPU sums again at once.
+_MOST_ROWS = 128
 # From a typical rounding error to a bound on it, and from the worst drift that was seen to the worst of any row.
 _NOISE_FACTOR = 1.5
 _DRIFT_FACTOR = 4
@@ -114,30 +114,36 @@ class _Resummer:
     def __init__(self, gram: Gram, coef: jax.Array, excess: jax.Array, mass: jax.Array) -> None:
         self._gram, self._coef, self._excess, self._mass = gram, coef, excess, mass
         self.rows = min(max(gram.hardware.tile_rows, _MOST_ROWS), max(16, 1 << (gram.size // 128).bit_length()))
-        self._width = min(len(coef), max(_LEAST_WIDTH, gram.hardware.tile_bytes // (256 * self.rows)))
-        self._support, self._count = gram.hardware.compact(coef != 0, self._width)
+        self._width = gram.part_width(self.rows)
+        # In parts, only the support vectors are read.
+        self._support = gram.hardware.compact(coef != 0, self._width) if self._width < len(coef) else None
 
     def __call__(self, ids: jax.Array) -> tuple[jax.Array, jax.Array]:
-        gram, shards = self._gram, self._gram.shards
+        gram, shards, columns = self._gram, self._gram.shards, (self._coef, self._excess)
         grid = summation_grid(self._mass * shards.take(gram.rounding.reach, ids))[:, None]
         per_grid, against = 1 / grid, gram.rounded_part(ids)
 
-        def support(index: jax.Array) -> tuple[jax.Array, ...]:
-            places = indexing.tile(self._support, index, self._width)
-            real = places < len(self._coef)
-            parts = (jnp.where(real, indexing.take(part, places), 0)[None] for part in (self._coef, self._excess))
-            return jnp.where(real, places, places[0]), *parts
-
-        def add(index: jax.Array, sums: jax.Array) -> jax.Array:
-            places, coef, excess = gram.hardware.once(lambda: support(index))
-            values, errors = against(places)
-            terms = values * coef
+        def sums(places: Any, coef: jax.Array, excess: jax.Array) -> jax.Array:
+            values, errors = (jnp.where(coef[None] != 0, part, 0) for part in against(places))
+            terms = values * coef[None]
             coarse = jnp.round(terms * per_grid) * grid
-            parts = coarse, terms - coarse + values * excess, (errors * coef) ** 2
-            return sums + jnp.stack([part.sum(axis=1) for part in parts])
+            parts = coarse, terms - coarse + values * excess[None], (errors * coef[None]) ** 2
+            return jnp.stack([part.sum(axis=1) for part in parts])
 
-        zeros = jnp.zeros((3, self.rows), grid.dtype)
-        coarse, fine, squares = shards.combine(loops.fori_loop(indexing.tiles_in(self._count, self._width), add, zeros))
+        def in_parts(support: jax.Array, count: jax.Array) -> jax.Array:
+            def part(index: jax.Array) -> tuple[jax.Array, ...]:
+                places = indexing.tile(support, index, self._width)
+                real = places < len(self._coef)
+                return jnp.where(real, places, places[0]), *(
+                    jnp.where(real, indexing.take(c, places), 0) for c in columns
+                )
+
+            def add(index: jax.Array, total: jax.Array) -> jax.Array:
+                return total + sums(*gram.hardware.once(lambda: part(index)))
+
+            return loops.fori_loop(indexing.tiles_in(count, self._width), add, jnp.zeros((3, self.rows), grid.dtype))
+
+        coarse, fine, squares = shards.combine(in_parts(*self._support) if self._support else sums(None, *columns))
         scores, own = coarse + fine, shards.take(self._coef * gram.diagonal, ids)
         return scores, jnp.sqrt(squares) + shards.take(gram.rounding.envelope, ids) * gram.shared_part(scores - own)
 

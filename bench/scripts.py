@@ -1,0 +1,101 @@
+"""Whole scripts, each in a fresh process: with an empty cache of compiled programs, run again, and with each peer.
+
+python -m bench.scripts [NAME ...]. Imports and the loading of data are not timed.
+"""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+
+import numpy as np
+from sklearn.ensemble import BaggingClassifier
+from sklearn.feature_selection import RFE
+from sklearn.model_selection import GridSearchCV, cross_val_score, learning_curve
+
+from . import data
+from .case import OURS
+from .suites._svc import LIBRARIES
+
+_GRID = {"C": [1, 10], "kernel": ["linear", "rbf", "poly"]}
+
+
+def _batches(SVC, X, y):
+    model = SVC().fit(X[:3000], y[:3000])
+    sizes = np.geomspace(1, 1000, 40).astype(int)
+    return np.mean([model.score(X[-size:], y[-size:]) for size in sizes])
+
+
+def _stream(SVC, X, y):
+    ours = SVC.__module__.startswith(OURS)
+    model = (
+        sys.modules[OURS].OnlinePerceptron() if ours else sys.modules["sklearn.linear_model"].Perceptron(shuffle=False)
+    )
+    for rows in np.split(np.arange(len(y)), np.unique(np.random.default_rng(0).integers(1, len(y), 40))):
+        model.partial_fit(X[rows], y[rows], classes=[-1, 1])
+    return model.score(X, y)
+
+
+# The data, and what is done with it. Each gives an accuracy.
+SCRIPTS = {
+    "fit and score": (lambda: data.binary("a9a", 16000), lambda SVC, X, y: SVC().fit(X, y).score(X[:5000], y[:5000])),
+    "cross_val_score": (lambda: data.binary("letter", 8000), lambda SVC, X, y: cross_val_score(SVC(), X, y).mean()),
+    "learning_curve": (
+        lambda: data.clouds(4500, 57, 3),
+        lambda SVC, X, y: learning_curve(SVC(), X, y, cv=3, train_sizes=np.linspace(0.1, 1, 8))[2].mean(),
+    ),
+    "RFE": (
+        lambda: data.clouds(1500, 36, 3),
+        lambda SVC, X, y: RFE(SVC(kernel="linear"), n_features_to_select=20).fit(X, y).score(X, y),
+    ),
+    "GridSearchCV": (
+        lambda: data.blobs(3000, 36, 6),
+        lambda SVC, X, y: GridSearchCV(SVC(), _GRID, cv=3).fit(X, y).best_score_,
+    ),
+    "bagging": (
+        lambda: data.binary("letter", 4000),
+        lambda SVC, X, y: BaggingClassifier(SVC(), random_state=0).fit(X, y).score(X, y),
+    ),
+    "sparse text": (
+        lambda: data.documents(4000, 30000, 100),
+        lambda SVC, X, y: cross_val_score(SVC(kernel="linear"), X, y, cv=3).mean(),
+    ),
+    "partial_fit": (lambda: data.binary("a9a"), _stream),
+    "batches": (lambda: data.binary("letter"), _batches),
+}  # fmt: skip
+
+
+def _time(name: str, library: str) -> list[float]:
+    warnings.simplefilter("ignore")
+    SVC, (load, script) = importlib.import_module(LIBRARIES[library]).SVC, SCRIPTS[name]
+    X, y = load()
+    started = time.perf_counter()
+    accuracy = script(SVC, X, y)
+    return [time.perf_counter() - started, float(accuracy)]
+
+
+def _child(name: str, library: str, cache: str) -> list[float]:
+    command = [sys.executable, "-m", "bench.scripts", "--child", name, library]
+    done = subprocess.run(command, env=os.environ | {"JAXMARGIN_CACHE_DIR": cache}, capture_output=True, text=True)
+    if done.returncode and library == OURS:
+        sys.exit(done.stderr)
+    return [np.inf, np.nan] if done.returncode else json.loads(done.stdout.splitlines()[-1])
+
+
+def main(names: list[str]) -> None:
+    print(f"{'seconds':<17}{'empty cache':>12}{'run again':>11}{'scikit-learn':>14}{'intelex':>9}   accuracies")
+    for name in names or SCRIPTS:
+        with tempfile.TemporaryDirectory() as cache:
+            cold, again, plain, intelex = (_child(name, library, cache) for library in (OURS, *LIBRARIES))
+        times = f"{cold[0]:>12.2f}{again[0]:>11.2f}{plain[0]:>14.2f}{intelex[0]:>9.2f}"
+        print(f"{name:<17}{times}   {cold[1]:.4f}, {plain[1]:.4f}", flush=True)
+        if again[1] != cold[1]:
+            sys.exit("The cache changed an answer.")
+
+
+if __name__ == "__main__":
+    print(json.dumps(_time(*sys.argv[2:]))) if sys.argv[1:2] == ["--child"] else main(sys.argv[1:])
