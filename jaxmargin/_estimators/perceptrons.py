@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 
 from .._backend.indexing import tiles_in
@@ -23,8 +23,9 @@ def _models(classes: np.ndarray) -> int:
 def _weights(given: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if given is None:
         return np.zeros(shape)
-    weights = check_array(np.atleast_1d(given), dtype=np.float64, ensure_2d=False, input_name=name)
-    if weights.shape != shape and (1, *weights.shape) != shape:
+    # A stream passes through here with every chunk, and check_array would cost as much as playing it.
+    weights = np.asarray_chkfinite(given, np.float64)
+    if shape not in (weights.shape, (1, *weights.shape)):
         raise ValueError(f"{name} must have shape {shape} for these classes and features, not {weights.shape}.")
     return weights.reshape(shape)
 

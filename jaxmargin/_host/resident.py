@@ -52,6 +52,19 @@ def _finish(prepared: stages.Prepared, posed: stages.Posed, state: Any, repair: 
     return _each(functools.partial(stages.finish, repair=repair), posed.problem.plan, prepared, posed, state)
 
 
+class _Fetched(NamedTuple):
+    """The fields of a result that the host needs."""
+
+    coef: Any
+    free: Any
+    b: Any
+    w: Any
+    status: Any
+    primal: Any
+    gap: Any
+    steps: Any
+
+
 class Attempt(NamedTuple):
     solutions: list[Solution]
     fault: int
@@ -110,15 +123,16 @@ class Resident:
             endings = set(np.asarray(outcome.fit.status).tolist())
             if Status.MAX_STEPS in endings or (Status.STALLED in endings and dtype == np.float64):
                 outcome = _finish(self._prepared, posed, state, repair=True)
-        found = jax.tree.map(np.asarray, outcome)
-        return Attempt([self._solution(found, k, task) for k, task in enumerate(tasks)], found.fault.max(), outcome.fit)
+        found = jax.tree.map(np.asarray, _Fetched(*(getattr(outcome.fit, name) for name in _Fetched._fields)))
+        scores, fault = np.asarray(outcome.scores), np.asarray(outcome.fault).max()
+        return Attempt([self._solution(found, scores, k, task) for k, task in enumerate(tasks)], fault, outcome.fit)
 
     def _in_own_dtype(self, leaf: Any) -> Any:
         with np.errstate(over="ignore"):
             return leaf if leaf.dtype in (bool, self._dtype) else np.asarray(leaf).astype(self._dtype)
 
-    def _solution(self, found: Any, lane: int, task: Task) -> Solution:
-        fit, own = found.fit, (lane, slice(len(task.y)))
+    def _solution(self, fit: _Fetched, scores: np.ndarray, lane: int, task: Task) -> Solution:
+        own = lane, slice(len(task.y))
         b, w, status = float(fit.b[lane]), None, Status(int(fit.status[lane]))
         if fit.w is not None:
             w = self._request.packing.widen(fit.w[lane], self._width)
@@ -129,6 +143,6 @@ class Resident:
             if np.finfo(float).eps * np.abs(w) @ np.abs(centre) > self._request.tol / 1000:
                 status = Status.STALLED
         # A bound is reported as the caller's own number, not as float32's nearest.
-        coef = np.where(fit.support[own] & ~fit.free[own], task.y * task.cost, fit.coef[own])
+        coef = np.where((fit.coef[own] != 0) & ~fit.free[own], task.y * task.cost, fit.coef[own])
         summary = float(fit.primal[lane]), float(fit.gap[lane]), int(fit.steps[lane])
-        return Solution(coef, fit.free[own], b, w, found.scores[own], status, *summary, self._dtype)
+        return Solution(coef, fit.free[own], b, w, scores[own], status, *summary, self._dtype)

@@ -5,6 +5,7 @@ what cannot be read or written is made again.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
@@ -19,11 +20,15 @@ _SUFFIX = ".program"
 
 def folder() -> Path | None:
     """None if `JAXMARGIN_CACHE_DIR` is the empty string."""
-    chosen = os.environ.get("JAXMARGIN_CACHE_DIR")
+    return _folder(os.environ.get("JAXMARGIN_CACHE_DIR"))
+
+
+@functools.cache
+def _folder(chosen: str | None) -> Path | None:
     if chosen == "":
         return None
     root = platformdirs.user_cache_path("jaxmargin", appauthor=False) if chosen is None else Path(chosen).expanduser()
-    return root / f"programs-{_user()}"
+    return root.absolute() / f"programs-{_user()}"
 
 
 def _user() -> int:

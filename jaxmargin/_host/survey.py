@@ -60,10 +60,13 @@ def has_long_rows(X: Any, kernel: BaseKernel, dtype: Any, centre: Any = 0) -> bo
     """Whether inner products about `centre` are too coarse in `dtype` for the distances that the kernel takes."""
     if (scales := kernel.distance_scales()) is None or X.shape[0] == 0:
         return False
+    limit = distances.longest(dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         if scipy.sparse.issparse(X):
             longest = X.astype(np.float64).power(2).sum(axis=1).max() * np.max(scales)
+        elif np.ndim(centre) == 0 and np.float64(max(X.max(), -X.min())) ** 2 * X.shape[1] * np.max(scales) < limit:
+            return False
         else:
             scales = np.full(X.shape[1], scales, np.float64)
             longest = max((np.square(block - centre) @ scales).max() for block in widened(X))
-    return not longest <= distances.longest(dtype)
+    return not longest <= limit

@@ -23,6 +23,7 @@ _NOISE_FACTOR = 1.5
 _DRIFT_FACTOR = 4
 # The share of tol that the rows which are not summed again may take up.
 _UNCHECKED_SHARE = 1 / 8
+_NEGLIGIBLE_SHARE = 1e-4
 
 
 class _Review(NamedTuple):
@@ -78,6 +79,7 @@ def _review(gram: Gram, problem: Problem, point: Point, size: jax.Array, trusted
     mass, excess_mass = (problem.dot(jnp.abs(part), reach) for part in (coef, excess))
     noise = jnp.where(trusted, eps * _NOISE_FACTOR * jnp.sqrt(size), jnp.inf)
     expected_drift = eps * _DRIFT_FACTOR * jnp.sqrt(point.travel) + excess_mass
+    negligible = _NEGLIGIBLE_SHARE * problem.tol
     resum = _Resummer(gram, coef, excess, mass)
 
     def judged(scores: jax.Array, errors: jax.Array, checked: jax.Array, drift: jax.Array) -> _Review:
@@ -86,7 +88,7 @@ def _review(gram: Gram, problem: Problem, point: Point, size: jax.Array, trusted
         errors = jnp.where(checked, errors, generous + 2 * eps * jnp.maximum(jnp.abs(scores), 1))
         violation, slack = problem.slack(coef, scores)
         room = jnp.clip(problem.tol - violation, 0, _UNCHECKED_SHARE * problem.tol) / 2
-        doubts = jnp.where(problem.used & ~checked, errors - slack - room, -jnp.inf)
+        doubts = jnp.where(problem.used & ~checked, errors - slack - jnp.maximum(room, negligible), -jnp.inf)
         return _Review(scores, errors, checked, drift, jnp.where(jnp.isnan(doubts), -jnp.inf, doubts))
 
     def check(review: _Review) -> _Review:
@@ -101,10 +103,11 @@ def _review(gram: Gram, problem: Problem, point: Point, size: jax.Array, trusted
         )
 
     def unfinished(review: _Review) -> jax.Array:
-        # The first rows are always checked, as a sample of the drift.
-        return shards.max(review.doubts) > jnp.where(shards.any(review.checked), 0, -jnp.inf)
+        return shards.max(review.doubts) > jnp.where(needs_sample & ~shards.any(review.checked), -jnp.inf, 0)
 
     start = judged(point.scores, jnp.zeros_like(coef), jnp.zeros(coef.shape, bool), jnp.zeros((), coef.dtype))
+    # The first rows are checked anyway, as a sample of the drift, unless even far more than expected would not matter.
+    needs_sample = shards.max(jnp.where(problem.used, start.errors, 0)) > negligible
     return loops.while_loop(unfinished, check, start)[:3]
 
 
