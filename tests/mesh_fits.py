@@ -67,6 +67,8 @@ for function, lanes, context in ((runs, KEYS, False), (runs, KEYS, True), (fits,
     # Each device holds only its own lanes, so without a collective it can run no other.
     assert not COLLECTIVE.search(text), function
     assert all(leaf.addressable_data(0).shape[0] == 2 for leaf in jax.tree.leaves(found))
+    if function is runs:
+        assert found[0][found[0].mistakes.argmin()].mistakes == min(run.mistakes for run in found[0])
 
 check(
     jax.grad(lambda C, scale: (scale * fits(C * scale)[2].mean(axis=1)).sum(), 1),

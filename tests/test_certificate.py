@@ -37,7 +37,9 @@ def test_sentinels(value, C):
     status, shares = hunt.by_estimator("rbf", X, y, np.ones(1400), C, 0.05)
     assert status == jm.Status.CONVERGED and max(shares.values()) <= 1
     if value < 1e19:
-        assert max(hunt.by_function("rbf", X, y, np.ones(1400), C, 0.05)[1].values()) <= 1
+        status, shares = hunt.by_function("rbf", X, y, np.ones(1400), C, 0.05)
+        assert status == jm.Status.CONVERGED and max(shares.values()) <= 1
+        assert jm.SVC(C=C, gamma=0.05, max_iter=5).fit(X, y).score(X, y) > 0.9
 
 
 def test_a_lone_outlier_costs_float32_nothing():
@@ -125,3 +127,16 @@ def test_an_uncertified_fit_is_the_best_multiple_of_its_last_point(x64, steps):
         assert found <= 1.011 * min(objective(feature, y, coef, b) for b in y - feature * (feature @ coef))
     again = jm.svm(X, y, C=100.0, kernel=jm.Polynomial(4, 0.96), max_steps=steps, init=fit)
     assert again.dual >= fit.dual * (1 - 1e-9)
+
+
+@pytest.mark.parametrize("value", [9999, 999_999])
+def test_a_linear_models_dual_coef_gives_its_scores(value):
+    X, y = with_sentinels(value)
+    model = jm.SVC(kernel="linear").fit(X, y)
+    by_dual = X @ (model.dual_coef_ @ model.support_vectors_)[0] + model.intercept_
+    assert_allclose(by_dual, model.decision_function(X), atol=1e-3)
+
+
+def test_repeated_rows_share_their_rounding_errors(monkeypatch):
+    monkeypatch.setattr(hunt, "TOL", 1e-4)
+    assert hunt.search("rbf", range(1006, 1060, 9), 3000, 4)[1] == []

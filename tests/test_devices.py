@@ -128,7 +128,7 @@ def test_results_and_a_symbolic_number_of_rows_are_exported():
     X, y = (part.astype(np.float32) for part in blobs(0))
 
     def results(X, y):
-        fit, run = jm.svm(X, y, kernel=jm.Polynomial(2)), jm.online_perceptron(X, y, average=True)
+        fit, run = jm.svm(X, y, kernel=jm.Polynomial(np.int64(2))), jm.online_perceptron(X, y, average=True)
         return fit, run, jm.cross_validate(X, y, 2, Cs=[1.0], kernel=jm.RBF(0.3))
 
     found = export.deserialize(export.export(jax.jit(results))(X, y).serialize()).call(X, y)

@@ -226,11 +226,19 @@ def test_a_buffer_may_be_refilled_once_a_call_returns():
     [
         jm.SVC(C=0), jm.SVC(C=np.nan), jm.SVC(C="1"), jm.SVC(gamma=-1), jm.SVC(gamma="big"), jm.SVC(degree=1.5),
         jm.SVC(tol=None), jm.SVC(kernel=3), jm.SVC(solver="smo"), jm.SVC(max_iter=-2), jm.SVC(coef0=np.inf),
+        jm.SVCCV(scoring=["accuracy"]), jm.SVCCV(gammas=None),
         jm.SVCCV(Cs=0), jm.SVCCV(refit=None), jm.Perceptron(max_iter=0), jm.OnlinePerceptron(eta0=0),
     ],
     ids=repr,
 )  # fmt: skip
 def test_a_bad_parameter_is_named(model):
     name = repr(model).split("(")[1].split("=")[0]
-    with pytest.raises((ValueError, TypeError), match=f"The '{name}' parameter of {type(model).__name__}"):
+    with pytest.raises(ValueError, match=f"The '{name}' parameter of {type(model).__name__}"):
         model.fit(*IRIS)
+
+
+def test_a_fitted_model_keeps_its_own_kernel():
+    gamma = np.full(4, 0.5)
+    model, expected = (jm.SVC(kernel=jm.RBF(own)).fit(*IRIS) for own in (gamma, gamma.copy()))
+    gamma *= 9
+    assert_array_equal(model.decision_function(IRIS[0]), expected.decision_function(IRIS[0]))

@@ -103,3 +103,12 @@ def test_an_average_begins_when_it_is_asked_for():
     assert_allclose(np.r_[model.coef_[0], model.intercept_], (whole - before) / 30)
     model.set_params(average=False).partial_fit(X, y)
     assert_array_equal(model.coef_[0], online_loop(np.r_[X, X], np.r_[y, y], True)[0])
+
+
+def test_a_stream_predicts_a_class_only_once_it_has_had_weight():
+    X, y = DIGITS[0][:200], DIGITS[1][:200]
+    anywhere = np.r_[X, np.random.default_rng(0).normal(size=(500, 64))]
+    assert 1 not in jm.OnlinePerceptron(class_weight={1: 0}).partial_fit(X, y, range(10)).predict(anywhere)
+    model = jm.OnlinePerceptron(average=True).fit(X, y, y != 1)
+    assert 1 not in model.partial_fit(X[y != 1], y[y != 1]).predict(anywhere)
+    assert (model._average["rounds"] == model.rounds_).all() and 1 in model.partial_fit(X, y).predict(anywhere)

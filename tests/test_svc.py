@@ -1,3 +1,4 @@
+import pickle
 import warnings
 
 import jax
@@ -280,7 +281,12 @@ def test_svccv_takes_any_scorer_that_a_grid_search_does(kernel):
     X = rbf(X, X, 0.3) if kernel == "precomputed" else X
 
     def sparsity(model, X, y):
-        return model.decision_function(X[::-1])[0] + model.C - model.support_.mean()
+        return (
+            model.decision_function(X[::-1])[0]
+            + model.C
+            - pickle.loads(pickle.dumps(model)).support_.mean()
+            + len(model.support_)
+        )
 
     with pytest.warns(UserWarning, match="does not support sample_weight"):
         ours = jm.SVCCV(Cs=[0.1, 3.0], gammas=0.3, cv=2, kernel=kernel, tol=1e-7, scoring=sparsity).fit(X, y, weights)

@@ -4,16 +4,19 @@ import json
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax import export
 
 T = TypeVar("T")
 
 
 def _serialise(static: Any) -> bytes:
-    def refuse(value: Any) -> None:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
         raise TypeError(f"A result that holds {value!r} cannot be exported. Return the fields that you need instead.")
 
-    return json.dumps(static, default=refuse).encode()
+    return json.dumps(static, default=plain).encode()
 
 
 def public_pytree(kind: type[T]) -> type[T]:

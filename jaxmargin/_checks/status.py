@@ -1,11 +1,12 @@
 """How a computation ended."""
 
 import enum
-from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
 import numpy as np
+
+from .._backend import meshes
 
 
 class Status(enum.IntEnum):
@@ -66,18 +67,15 @@ class HasStatus:
         """The lanes that `index` picks, as in an array of shape `lanes`."""
         if not self.lanes:
             raise TypeError(f"This {type(self).__name__} is of one call, not of a vmap, so it has no lanes to index.")
-        index = index if isinstance(index, tuple) else (index,)
+        whole, index = meshes.whole((self, index if isinstance(index, tuple) else (index,)))
         index = tuple(np.asarray(part) if isinstance(part, list) else part for part in index)
         if not any(isinstance(part, jax.core.Tracer) for part in index):
             # JAX would clamp an index that is out of range, where NumPy raises.
             np.broadcast_to(0, self.lanes)[index]
-        return jax.tree.map(lambda leaf: leaf[(*index, *[slice(None)] * (leaf.ndim - len(self.lanes)))], self)
+        return jax.tree.map(lambda leaf: leaf[(*index, *[slice(None)] * (leaf.ndim - len(self.lanes)))], whole)
 
     def __len__(self) -> int:
         return len(np.broadcast_to(0, self.lanes))
-
-    def __iter__(self) -> Iterator[Self]:
-        return (self[lane] for lane in range(len(self)))
 
     def __bool__(self) -> bool:
         return True

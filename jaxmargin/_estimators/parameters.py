@@ -32,10 +32,12 @@ _ALLOWED = {
     "decision_function_shape": _Allowed(words=("ovr", "ovo")),
     "degree": _Allowed(Integral, least=0),
     "gamma": _Allowed(Real, ("scale", "auto"), least=0),
+    "gammas": _Allowed((Real, Iterable), ("scale", "auto"), least=0),
     "kernel": _Allowed(Callable, ("linear", "poly", "rbf", "sigmoid", "precomputed")),
     "n_jobs": _Allowed((Integral, _NONE)),
     "probability": _Allowed((bool, np.bool_), ("deprecated",)),
     "random_state": _Allowed((Integral, np.random.RandomState, _NONE), least=0),
+    "scoring": _Allowed((str, Callable, _NONE)),
     "solver": _Allowed(words=("auto", *METHODS)),
     "tol": _Allowed((Real, _NONE)),
     "verbose": _Allowed((Integral, np.bool_), least=0),
@@ -43,20 +45,29 @@ _ALLOWED = {
 OF_SVMS = {"max_iter": _Allowed(Integral, least=-1), "tol": _POSITIVE}
 
 
+class ParameterError(ValueError, TypeError):
+    """Both, as scikit-learn's is."""
+
+
 def check_parameters(model: Any, special: dict[str, _Allowed]) -> None:
     """Those that are not listed are checked by the scikit-learn function that takes them."""
     for name, value in model.get_params(deep=False).items():
-        if (allowed := special.get(name) or _ALLOWED.get(name)) is None:
-            continue
-        label = f"The {name!r} parameter of {type(model).__name__}"
-        if isinstance(value, str) or not allowed.types:
-            if value not in allowed.words:
-                raise ValueError(f"{label} cannot be {value!r}. Its words are: {', '.join(allowed.words) or 'none'}.")
-        elif allowed.least is None or not isinstance(value, Real):
-            check_scalar(value, label, allowed.types)
-        elif value != value:
-            raise ValueError(f"{label} cannot be NaN.")
-        else:
-            check_scalar(
-                value, label, allowed.types, min_val=allowed.least, max_val=np.inf, include_boundaries=allowed.ends
-            )
+        if (allowed := special.get(name) or _ALLOWED.get(name)) is not None:
+            try:
+                _check(value, f"The {name!r} parameter of {type(model).__name__}", allowed)
+            except (TypeError, ValueError) as error:
+                raise ParameterError(error) from None
+
+
+def _check(value: Any, label: str, allowed: _Allowed) -> None:
+    if allowed.words and (isinstance(value, str) or not allowed.types):
+        if value not in allowed.words:
+            raise ValueError(f"{label} cannot be {value!r}. Its words are: {', '.join(allowed.words)}.")
+    elif allowed.least is None or not isinstance(value, Real):
+        check_scalar(value, label, allowed.types)
+    elif value != value:
+        raise ValueError(f"{label} cannot be NaN.")
+    else:
+        check_scalar(
+            value, label, allowed.types, min_val=allowed.least, max_val=np.inf, include_boundaries=allowed.ends
+        )

@@ -56,10 +56,7 @@ class _PerceptronBase(Classifier):
             seed = np.uint32(check_random_state(self.random_state).randint(2**31)) if self.shuffle else None
             self.classes_ = classes
             self._learn(X, labels, weights, class_weight, start, seed=seed, **limits)
-            # Under the mean of the others' scores, a class is never predicted.
-            if not weighted.all():
-                self.coef_[~weighted] = self.coef_[weighted].mean(axis=0)
-                self.intercept_[~weighted] = self.intercept_[weighted].mean() - max(1, np.abs(self.intercept_).max())
+            self._unweighted = ~weighted
 
     def _start(self, classes: np.ndarray, width: int, w: Any = None, b: Any = None, *, resume: bool) -> Any:
         """Runs with no rounds yet, from the given weights, or if they `resume` from the present ones, or from zero."""
@@ -114,9 +111,15 @@ class _PerceptronBase(Classifier):
             self.coef_, self.intercept_ = _means(self._average)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The score of each row: one for two classes, otherwise one per class."""
+        """The score of each row: one for two classes, otherwise one per class. A class without weight comes last."""
         scores = linear_scores(self._new_rows(X), self.coef_) + self.intercept_
-        return scores[:, 0] if len(self.classes_) == 2 else scores
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        unweighted = getattr(self, "_unweighted", None)
+        if unweighted is not None and 0 < unweighted.sum() < len(unweighted):
+            lowest = scores[:, ~unweighted].min(axis=1, keepdims=True)
+            scores[:, unweighted] = lowest - np.maximum(1, np.abs(lowest))
+        return scores
 
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score. With two classes, a score of zero goes to the first."""
@@ -254,4 +257,6 @@ class OnlinePerceptron(_PerceptronBase):
             class_weight = class_weights(self.class_weight, self.classes_, self.classes_)
             weights, start = sample_weights(sample_weight, y), self._resumed(X.shape[1])
             self._learn(X, labels, weights, class_weight, start, passes=1)
+            gained = np.bincount(labels, weights, len(self.classes_)) > 0
+            self._unweighted = (class_weight == 0) | (getattr(self, "_unweighted", False) & ~gained)
         return self

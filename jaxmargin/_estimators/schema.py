@@ -20,6 +20,7 @@ _PERCEPTRON = {
     "n_iter": "n_iter_",
     "status": "status_",
     "average": "_average",
+    "unweighted": "_unweighted",
 }
 FITTED = {
     "SVC": {
@@ -70,5 +71,6 @@ def from_version_1(name: str, state: dict[str, Any], parameters: list[str]) -> d
         kept = {"w": "_w", "b": "_b", "w_sum": "_w_sum", "b_sum": "_b_sum"}
         average = {key: state[old] for key, old in kept.items()} | {"rounds": fitted["rounds"]}
         fitted["average"] = average if averaged else None
+        fitted["unweighted"] = np.zeros(len(fitted["classes"]), bool)
     other = {key: value for key, value in state.items() if not key.startswith("_")}
     return sections | {"fitted": fitted, "requests": {}, "other": other}

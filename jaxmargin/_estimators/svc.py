@@ -1,8 +1,10 @@
 """The support vector classifier."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 import scipy.sparse
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
@@ -113,7 +115,7 @@ class SVC(Classifier):
 
     def _kernel_for(self, gamma: float) -> BaseKernel:
         if callable(self.kernel):
-            return Precomputed() if self._host_kernel else self.kernel
+            return Precomputed() if self._host_kernel else jax.tree.map(copy.copy, self.kernel)
         kernels = {
             "linear": Linear(),
             "rbf": RBF(gamma),

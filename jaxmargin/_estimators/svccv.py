@@ -38,6 +38,11 @@ class _Judged(SVC):
     def _pair_scores(self, X: Any) -> np.ndarray:
         return self.known if X is self.held_out else self.fitted()._pair_scores(X)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if "fitted" not in vars(self):
+            return super().__reduce_ex__(protocol)
+        return SVC, (), self.fitted().__getstate__()
+
     def __getattr__(self, name: str) -> Any:
         if "fitted" in vars(self) and (name in FITTED["SVC"].values() or name in ("_scorer", "_training_input")):
             return getattr(self.fitted(), name)

@@ -29,7 +29,7 @@ def from_cache() -> contextlib.AbstractContextManager[None]:
     # Only a CPU has been seen to load them. A program that came from JAX's own cache cannot be saved again.
     able = hardware.default_device().platform == "cpu" and not jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
     home = store.folder() if able else None
-    return programs.run_by(home and functools.partial(_run, home))
+    return programs.run_by(functools.partial(_run, home) if home else None)
 
 
 def _run(home: Any, function: Any, static: dict[str, Any], traced: dict[str, Any]) -> Any:

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+import scipy.optimize
 import scipy.sparse
 
 from .._matrices.kernels import BaseKernel
 from .packing import Packing
 from .sizes import size_class
 from .survey import dense
+from .tasks import Solution, Task
 
 _SAMPLE_ROWS = 1536
 _LARGEST_DENSE_COPY = 2**26
@@ -44,10 +46,19 @@ def narrow_factor(X: Any, kernel: BaseKernel, used: np.ndarray) -> np.ndarray | 
     return np.pad(np.where(used[:, None], factor, 0), ((0, 0), (0, size_class(int(rank), least=16) - rank)))
 
 
-def matching(factor: np.ndarray, coef: np.ndarray, free: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """`coef`, with its `free` entries moved so that it gives `w` to the last digit, as a kernel model must."""
-    features = np.c_[factor, np.ones(len(coef))]
-    scales = np.abs(features[free]).max(axis=0, initial=0) + np.finfo(float).tiny ** 0.25
-    moved = coef.copy()
-    moved[free] += np.linalg.lstsq((features[free] / scales).T, (np.r_[w, 0] - coef @ features) / scales)[0]
-    return moved
+def matching(X: Any, task: Task, solution: Solution, tol: float) -> np.ndarray:
+    """coef, with its free entries moved so that it gives w, unless the scores already agree within `tol`."""
+    coef, free = solution.coef.astype(np.float64), solution.free
+    missing = np.r_[solution.w - coef[coef != 0] @ X[coef != 0], -coef.sum()]
+    margin = np.c_[dense(X[free]), np.ones(free.sum())].astype(np.float64)
+    if not np.abs(margin @ missing).max(initial=0) > tol:
+        return coef
+    # Each feature counts as it does in a score, and the equality as much as any.
+    scales = np.abs(margin).max(axis=0)
+    scales[-1] = scales.max() ** 2
+    ends = np.sort([np.zeros(len(margin)), (task.y * task.cost)[free]], axis=0)
+    found = scipy.optimize.lsq_linear(
+        (margin * scales).T, missing * scales, tuple(ends - coef[free]), "bvls", max_iter=20
+    )
+    coef[free] = np.clip(coef[free] + found.x, *ends)
+    return coef

@@ -12,7 +12,7 @@ from .._checks.status import Status
 from .._matrices.kernels import LINEAR
 from .._svm import path
 from .._svm.path import Start
-from . import factoring
+from . import factoring, survey
 from .packing import Packing
 from .progress import Progress
 from .resident import Attempt, Resident
@@ -37,12 +37,28 @@ class Workspace:
         self._residents: dict[Any, Resident] = {}
         self._placing = threading.Lock()
         small = rows <= 512 or rows * rows * blocks[0].shape[1] <= _SMALL_WORK
-        self._first_dtype = np.float64 if small or request.hard or request.tol < _FLOAT32_TOLERANCE else np.float32
+        exacting = small or request.hard or request.tol < _FLOAT32_TOLERANCE
+        if not exacting and request.max_steps is not None:
+            # The limit may come before float32 is found wanting.
+            exacting = any(survey.has_long_rows(block, request.kernel, np.float32) for block in blocks)
+        self._first_dtype = np.float64 if exacting else np.float32
 
     def solve(self, tasks: list[Task]) -> list[Solution]:
         inits = [() if task.init is None else task.init for task in tasks]
         start = Start(padded(inits, self._rows, np.float64)) if any(map(len, inits)) else None
-        return self._solve(tasks, start, self._first_dtype).solutions
+        solutions = self._solve(tasks, start, self._first_dtype).solutions
+        if self._resident(solutions[0].dtype).plan.method.ON_GRAM:
+            return solutions
+        return [self._consistent(self._blocks[k % len(self._blocks)], tasks[k], one) for k, one in enumerate(solutions)]
+
+    def _consistent(self, X: Any, task: Task, solution: Solution) -> Solution:
+        """Newton's w is its own. On badly scaled rows its coef gives quite another, unless the free ones are moved."""
+        if solution.status != Status.CONVERGED:
+            return solution
+        return solution._replace(coef=factoring.matching(X, self._boxed(task), solution, self._request.tol / 10))
+
+    def _boxed(self, task: Task) -> Task:
+        return task._replace(cost=np.where(task.cost > 0, np.inf, 0)) if self._request.hard else task
 
     def follow(self, tasks: list[Task], Cs: np.ndarray) -> list[list[Solution]]:
         """Solve with the costs times each of the rising `Cs`. Indexed by C, then by task."""
@@ -104,7 +120,7 @@ class Workspace:
                 continue
             (found,) = Workspace([factor], self._rows, linear, self._progress).solve([task._replace(init=None)])
             if found.w is not None and np.isfinite(found.w).all():
-                coef = factoring.matching(factor, found.coef, found.free, found.w)
+                coef = factoring.matching(factor, self._boxed(task), found, 0)
                 alpha[k, : len(coef)], any_found = np.maximum(task.y * coef, 0), True
         return any_found
 

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._backend import indexing, loops
 from .._backend.hardware import Hardware
 from .._backend.numerics import matmul
 from .._backend.shards import Shards
+from .rows import Rows
 
 _STATIC = {"static": True}
 
@@ -26,10 +28,22 @@ class Rounding(NamedTuple):
     # The two factors of `kernel.envelope`.
     envelope: jax.Array
     reach: jax.Array
+    # The place of a row of this shard that it repeats, or its own. Their rounding errors are the same.
+    twins: jax.Array
 
     @classmethod
-    def of(cls, kernel: Any, lengths: jax.Array) -> "Rounding":
-        return cls(lengths, *kernel.envelope(lengths))
+    def of(cls, kernel: Any, lengths: jax.Array, X: Rows) -> "Rounding":
+        own = jnp.arange(len(lengths), dtype=jnp.int32)
+        prints = X.times(jnp.cos(jnp.arange(X.shape[1], dtype=X.dtype) * 1.7 + 0.4))
+        slots = jax.lax.bitcast_convert_type(prints.astype(jnp.float32), jnp.uint32) % np.uint32(4 * len(own) + 1)
+        last = jnp.zeros(4 * len(own) + 1, jnp.int32).at[slots].max(own)[slots]
+        envelope, reach = kernel.envelope(lengths)
+        return cls(lengths, envelope, reach, jnp.where(prints[last] == prints, last, own))
+
+    def error_factors(self, coef: jax.Array) -> jax.Array:
+        """Factors on independent errors that add up as those of `coef` do, with repeated rows taken together."""
+        together = jnp.zeros_like(coef).at[self.twins].add(coef)[self.twins]
+        return jnp.sqrt(jnp.abs(coef)) * jnp.sqrt(jnp.maximum(jnp.abs(coef), jnp.abs(together)))
 
 
 @dataclasses.dataclass(frozen=True)

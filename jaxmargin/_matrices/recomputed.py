@@ -75,10 +75,12 @@ class OfProducts(OfPairs):
         return _Side(self.X.chosen(ids, shards), norms, self.original and self.original.chosen(ids, shards))
 
     def _of(self, products: jax.Array, left: _Side, right: _Side, same: jax.Array) -> jax.Array:
-        if self.original is not None:
-            return self.kernel.of_rows(products, (left.norms, right.norms), left.original, right.original)
-        values = self.kernel.of_products(products, left.norms[:, None], right.norms[None, :])
-        return jnp.where(same, 1, values) if self.unit_diagonal else values
+        def finished(values: jax.Array) -> jax.Array:
+            return jnp.where(same, 1, values) if self.unit_diagonal else values
+
+        if self.original is None:
+            return finished(self.kernel.of_products(products, left.norms[:, None], right.norms[None, :]))
+        return self.kernel.of_rows(products, (left.norms, right.norms), left.original, right.original, finished)
 
     def _values(self, left: _Side, right: _Side, same: jax.Array) -> jax.Array:
         return self._of(self.X.inner(left.chosen, right.chosen), left, right, same)

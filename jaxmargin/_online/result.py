@@ -9,6 +9,7 @@ import numpy as np
 from jax import export
 from jax.typing import ArrayLike
 
+from .._backend.placement import placed
 from .._backend.pytrees import public_pytree
 from .._checks import arguments, faults
 from .._checks.faults import Fault
@@ -111,6 +112,7 @@ class PerceptronResult(HasStatus):
         return self._mean(1, self.b)
 
 
+@placed
 def online_init(
     w: ArrayLike, b: ArrayLike = 0, *, average: bool = False, record: int | None = None, epochs: int = 1
 ) -> PerceptronResult:

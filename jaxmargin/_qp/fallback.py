@@ -36,7 +36,7 @@ def best_multiple(
     def objective(scores: jax.Array, scale: jax.Array, offset: jax.Array) -> jax.Array:
         return scale * norm * scale / 2 + problem.loss(scale * scores + offset)
 
-    level = jnp.sign(shards.sum(problem.upper + problem.lower)) if problem.bias else 0 * one
+    level = jnp.where(shards.sum(problem.upper + problem.lower) < 0, -one, one) if problem.bias else 0 * one
     constant = objective(scores, 0 * one, level)
     # Where rounding error alone could make the model worse than the constant, assume that it does.
     worst = scores - jnp.where(problem.used, problem.linear * errors, 0)
@@ -62,7 +62,7 @@ def best_multiple(
     found = scale, best_offset(scale)
     least, present = objective(scores, *found), objective(scores, one, certificate.offset)
     (scale, offset), least = loops.select(least < constant, (found, least), ((0 * one, level), constant))
-    primal = jnp.minimum(certificate.primal, least)
+    primal = jnp.where(jnp.isnan(certificate.primal), jnp.nan, least)
     better = certificate._replace(
         scale=scale, offset=offset, margin=certificate.margin / scale, primal=primal,
         gap=relative_gap(primal, certificate.dual),

@@ -51,9 +51,10 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
     definite = gram.kernel.definite()
     if unknown := definite is None:
         definite = _looks_definite(gram, problem, coef)
-    size = shards.combine(squared_size(coef, gram.rounding.reach))
+    factors = gram.rounding.error_factors(coef)
+    size = shards.combine(squared_size(factors, gram.rounding.reach))
     # Only a definite kernel's values are bounded by its diagonal.
-    scores, errors, checked = _review(gram, problem, point, size, trusted=definite if unknown else True)
+    scores, errors, checked = _review(gram, problem, point, factors, size, trusted=definite if unknown else True)
     norm = problem.dot(coef, scores)
     if unknown:
         definite &= norm >= -problem.dot(jnp.abs(coef), errors)
@@ -71,16 +72,18 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
     return Point(coef, scores, point.work, travel), verdict
 
 
-def _review(gram: Gram, problem: Problem, point: Point, size: jax.Array, trusted: Any) -> tuple[jax.Array, ...]:
+def _review(
+    gram: Gram, problem: Problem, point: Point, factors: jax.Array, size: jax.Array, trusted: Any
+) -> tuple[jax.Array, ...]:
     """The scores, a bound on the error of each, and which of them were summed again."""
     coef, shards, eps = point.coef, problem.shards, epsilon(point.coef)
-    _, envelope, reach = gram.rounding
+    envelope, reach = gram.rounding.envelope, gram.rounding.reach
     excess = jnp.where(problem.free(coef) | (coef == 0), 0, problem.excess)
     mass, excess_mass = (problem.dot(jnp.abs(part), reach) for part in (coef, excess))
     noise = jnp.where(trusted, eps * _NOISE_FACTOR * jnp.sqrt(size), jnp.inf)
     expected_drift = eps * _DRIFT_FACTOR * jnp.sqrt(point.travel) + excess_mass
     negligible = _NEGLIGIBLE_SHARE * problem.tol
-    resum = _Resummer(gram, coef, excess, mass)
+    resum = _Resummer(gram, coef, excess, factors, mass)
 
     def judged(scores: jax.Array, errors: jax.Array, checked: jax.Array, drift: jax.Array) -> _Review:
         generous = (envelope + tiny(coef)) * (noise + eps * gram.shared_part(scores))
@@ -114,23 +117,23 @@ def _review(gram: Gram, problem: Problem, point: Point, size: jax.Array, trusted
 class _Resummer:
     """Scores with no error from summing, and the typical rounding of their terms in units of epsilon."""
 
-    def __init__(self, gram: Gram, coef: jax.Array, excess: jax.Array, mass: jax.Array) -> None:
-        self._gram, self._coef, self._excess, self._mass = gram, coef, excess, mass
+    def __init__(self, gram: Gram, coef: jax.Array, excess: jax.Array, factors: jax.Array, mass: jax.Array) -> None:
+        self._gram, self._coef, self._columns, self._mass = gram, coef, (coef, excess, factors), mass
         self.rows = min(max(gram.hardware.tile_rows, _MOST_ROWS), max(16, 1 << (gram.size // 128).bit_length()))
         self._width = gram.part_width(self.rows)
         # In parts, only the support vectors are read.
         self._support = gram.hardware.compact(coef != 0, self._width) if self._width < len(coef) else None
 
     def __call__(self, ids: jax.Array) -> tuple[jax.Array, jax.Array]:
-        gram, shards, columns = self._gram, self._gram.shards, (self._coef, self._excess)
+        gram, shards, columns = self._gram, self._gram.shards, self._columns
         grid = summation_grid(self._mass * shards.take(gram.rounding.reach, ids))[:, None]
         per_grid, against = 1 / grid, gram.rounded_part(ids)
 
-        def sums(places: Any, coef: jax.Array, excess: jax.Array) -> jax.Array:
+        def sums(places: Any, coef: jax.Array, excess: jax.Array, factors: jax.Array) -> jax.Array:
             values, errors = (jnp.where(coef[None] != 0, part, 0) for part in against(places))
             terms = values * coef[None]
             coarse = jnp.round(terms * per_grid) * grid
-            parts = coarse, terms - coarse + values * excess[None], (errors * coef[None]) ** 2
+            parts = coarse, terms - coarse + values * excess[None], (errors * factors[None]) ** 2
             return jnp.stack([part.sum(axis=1) for part in parts])
 
         def in_parts(support: jax.Array, count: jax.Array) -> jax.Array:

@@ -3,8 +3,6 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple, cast
 
-import numpy as np
-
 from .._backend import hardware
 from .._backend.shards import Shards
 from .._checks import arguments
@@ -69,8 +67,7 @@ def make_plan(
         bias=arguments.flag(bias, "bias"),
         hard=hard,
         centred=False,
-        # float32 can end in STALLED, but float64 has the last word.
-        careful=X.dtype == np.float64,
+        careful=True,
         memory=device.memory if memory is None else int(memory),
         shards=shards,
         hardware=device,

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from .. import _models
 from .._backend import hardware, loops, programs
+from .._backend.derivatives import without_derivative
 from .._backend.hardware import Hardware
 from .._backend.numerics import tiny
 from .._backend.placement import placed
@@ -156,9 +157,9 @@ def best_hinge(
     """
     X, y = arguments.examples(X, y)
     options = arguments.flag(bias, "bias"), arguments.flag(tight, "tight"), hardware.current()
-    return faults.conclude(
-        *_best_hinge(X, y, arguments.mask(where, len(y)), arguments.count(epochs, "epochs"), *options)
-    )
+    given = X, y, arguments.mask(where, len(y)), arguments.count(epochs, "epochs")
+    message = "best_hinge cannot be differentiated. Hold its w and b fixed, and differentiate hinge at them."
+    return faults.conclude(*without_derivative(message, lambda *given: _best_hinge(*given, *options), *given))
 
 
 @programs.jit("bias", "tight", "hardware")

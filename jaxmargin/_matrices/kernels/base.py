@@ -57,7 +57,7 @@ class BaseKernel:
     def gram(self, X: Rows, shards: Shards, hardware: Hardware, original: Any = None) -> Gram:
         """The Gram matrix of screened rows. Given the `original` rows too, it is accurate far from the centre."""
         diagonal = self.diagonal(X)
-        return OfPairs(self, diagonal, Rounding.of(self, jnp.abs(diagonal)), False, shards, hardware, X)
+        return OfPairs(self, diagonal, Rounding.of(self, jnp.abs(diagonal), X), False, shards, hardware, X)
 
     def expand(self, terms: Terms, X: Any, new: Any, hardware: Hardware) -> jax.Array:
         """`K(new, X) @ terms.coef`."""

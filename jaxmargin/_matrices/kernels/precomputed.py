@@ -55,7 +55,7 @@ class Precomputed(BaseKernel):
         # Where rows are read one by one, cleaning each costs less than a copy of them all.
         X = X if hardware.visits_rows else X.map(_finite_part)
         diagonal, columns = _finite_part(shards.diagonal(X.values)), X.values.T if shards.axis_name else X.values
-        rounding = Rounding.of(self, jnp.abs(diagonal))
+        rounding = Rounding.of(self, jnp.abs(diagonal), X)
         return _Given(self, diagonal, rounding, False, shards, hardware, columns, ~shards.any(~X.finite()))
 
     def expand(self, terms: Terms, X: Any, new: Any, hardware: Hardware) -> jax.Array:

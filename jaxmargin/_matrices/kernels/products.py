@@ -30,12 +30,8 @@ class ProductKernel(BaseKernel):
         """Kernel values from inner products and squared norms that broadcast against them."""
         raise NotImplementedError
 
-    def of_rows(self, products: jax.Array, norms: tuple[jax.Array, jax.Array], A: jax.Array, B: jax.Array) -> jax.Array:
-        """`of_products` for a matrix of them, going back to the caller's rows `A` and `B` where they are too coarse."""
-        return self.of_products(products, norms[0][:, None], norms[1][None, :])
-
     def careful_norms(self, norms: jax.Array) -> jax.Array:
-        """The norms by which to judge the rounding of `of_rows`."""
+        """The norms by which to judge the rounding of values that went back to the caller's rows where needed."""
         return norms
 
     def scaled(self, X: jax.Array) -> jax.Array:
@@ -53,7 +49,7 @@ class ProductKernel(BaseKernel):
     def gram(self, X: Rows, shards: Shards, hardware: Hardware, original: Any = None) -> Gram:
         X, distant = X.map(self.scaled), self.shift_invariant and X.dense
         norms, original = X.squared_norms(), original if distant else None
-        rounding = Rounding.of(self, norms if original is None else self.careful_norms(norms))
+        rounding = Rounding.of(self, norms if original is None else self.careful_norms(norms), X)
         diagonal = self.of_products(norms, norms, norms)
         return self._gram_type(self, diagonal, rounding, distant, shards, hardware, X, norms, original)
 

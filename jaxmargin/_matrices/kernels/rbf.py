@@ -1,6 +1,7 @@
 """The Gaussian kernel."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -37,7 +38,18 @@ class RBF(ProductKernel):
     def of_products(self, products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
         return jnp.exp(-self._common_gamma * distances.from_products(products, left_norms, right_norms))
 
-    def of_rows(self, products: jax.Array, norms: tuple[jax.Array, jax.Array], A: jax.Array, B: jax.Array) -> jax.Array:
+    def of_rows(
+        self,
+        products: jax.Array,
+        norms: tuple[jax.Array, jax.Array],
+        A: jax.Array,
+        B: jax.Array,
+        finished: Callable[[jax.Array], jax.Array] = lambda values: values,
+    ) -> jax.Array:
+        """`of_products` for a matrix of them, going back to the caller's rows `A` and `B` where they are too coarse.
+
+        `finished` is applied to the values, in the same pass.
+        """
         gamma, shaped = self._common_gamma, (products, norms[0][:, None], norms[1][None, :])
 
         def mended() -> jax.Array:
@@ -45,7 +57,9 @@ class RBF(ProductKernel):
             return jnp.exp(-gamma * distances.mended(distances.from_products(*shaped), A, B, norms, gamma, scales))
 
         left, right = (jnp.any(jax.lax.stop_gradient(gamma * own) > distances.longest(A.dtype)) for own in norms)
-        return loops.cond(in_any_lane(left & right), mended, lambda: self.of_products(*shaped))
+        return loops.cond(
+            in_any_lane(left & right), lambda: finished(mended()), lambda: finished(self.of_products(*shaped))
+        )
 
     def about(self, centre: Any, A: jax.Array, B: jax.Array, *, careful: bool) -> jax.Array:
         left, right = (rows - centre[None, :] for rows in (A, B))
