@@ -140,3 +140,7 @@ def test_a_linear_models_dual_coef_gives_its_scores(value):
 def test_repeated_rows_share_their_rounding_errors(monkeypatch):
     monkeypatch.setattr(hunt, "TOL", 1e-4)
     assert hunt.search("rbf", range(1006, 1060, 9), 3000, 4)[1] == []
+
+
+def test_scores_keep_the_bounds_that_float32_would_round():
+    assert hunt.search("SVC rbf", [350]) == ({"CONVERGED": 1}, [])

@@ -19,6 +19,7 @@ from .sizes import padded, size_class
 # Entries of new rows, and kernel values, in one call: the first bounds memory and the second the wait.
 _CHUNK_ENTRIES = 2**24
 _CHUNK_WORK = 2**35
+_NEGLIGIBLE = 1e-4
 
 
 def scorer(
@@ -80,7 +81,12 @@ class _OnDevice:
         if dtype not in self._placed:
             blocks = [self._vectors[group] for group in self._groups]
             rows = size_class(max(block.shape[0] for block in blocks))
-            coef = np.stack([padded(list(self._coef[group].T), rows, dtype).T for group in self._groups])
+            coef = self._coef
+            # Many coefficients at one bound are rounded the same way, which adds up. What they lose is summed too.
+            with np.errstate(over="ignore", invalid="ignore"):
+                if np.abs(lost := coef - coef.astype(dtype)).sum(axis=0).max() > _NEGLIGIBLE:
+                    coef = np.c_[coef, lost]
+            coef = np.stack([padded(list(coef[group].T), rows, dtype).T for group in self._groups])
             vectors = self._stack(blocks, rows, dtype)
             self._placed[dtype] = jax.device_put((self._kernel.checked(vectors), vectors, coef))
         return self._placed[dtype]
@@ -100,5 +106,6 @@ class _OnDevice:
                 sums = _sums(*self._place(dtype), self._stack([X], rows, dtype), hardware.current(), self._careful)
             found = np.asarray(sums)[:, : X.shape[0]]
             if np.isfinite(found).all():
-                return found
+                models = self._coef.shape[1]
+                return found if found.shape[2] == models else found[..., :models] + found[..., models:]
         raise ValueError("The kernel overflows float64 on these rows. Scale them as the training rows were.")
