@@ -68,6 +68,7 @@ for function, lanes, context in ((runs, KEYS, False), (runs, KEYS, True), (fits,
     assert not COLLECTIVE.search(text), function
     assert all(leaf.addressable_data(0).shape[0] == 2 for leaf in jax.tree.leaves(found))
     if function is runs:
+        assert re.search(r'inlineable="false",xla_cpu_small_call', text)
         assert found[0][found[0].mistakes.argmin()].mistakes == min(run.mistakes for run in found[0])
 
 check(

@@ -144,3 +144,9 @@ def test_repeated_rows_share_their_rounding_errors(monkeypatch):
 
 def test_scores_keep_the_bounds_that_float32_would_round():
     assert hunt.search("SVC rbf", [350]) == ({"CONVERGED": 1}, [])
+
+
+def test_a_stored_matrix_of_padded_rows_with_sentinels():
+    X, y = (part[:1397] for part in with_sentinels(9999))
+    status, shares = hunt.by_function("rbf by gradients", X, y, np.ones(1397), 1, 0.05)
+    assert status == jm.Status.CONVERGED and max(shares.values()) <= 1

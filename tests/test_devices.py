@@ -132,7 +132,7 @@ def test_results_and_a_symbolic_number_of_rows_are_exported():
         return fit, run, jm.cross_validate(X, y, 2, Cs=[1.0], kernel=jm.RBF(0.3))
 
     found = export.deserialize(export.export(jax.jit(results))(X, y).serialize()).call(X, y)
-    chex.assert_trees_all_close(found, results(X, y), rtol=1e-3, atol=1e-3)
+    chex.assert_trees_all_close(found, jax.jit(results)(X, y), rtol=1e-5)
     rows = jax.ShapeDtypeStruct(export.symbolic_shape("rows, 4"), np.float32)
     for fit in (*found[:2], jm.svm(X, y, kernel=jm.RBF(0.3))):
         scores = export.deserialize(export.export(jax.jit(jm.decision))(fit, X, rows).serialize())

@@ -54,7 +54,7 @@ def test_dependencies_are_true():
     declared = {
         re.match(r"[\w-]+", line)[0] for line in importlib.metadata.requires("jaxmargin") if "extra" not in line
     }
-    assert {providers[name][0].replace("_", "-") for name in used} == declared - {"jaxlib"}
+    assert {providers[name][0].replace("_", "-") for name in used} == declared
     # _safe_indexing is public, and in scikit-learn's reference.
     private = [name for name in names if name[0] == "sklearn" and any(part.startswith("_") for part in name)]
     assert {name[-1] for name in private} <= {"_safe_indexing"}

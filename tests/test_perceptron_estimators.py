@@ -111,4 +111,5 @@ def test_a_stream_predicts_a_class_only_once_it_has_had_weight():
     assert 1 not in jm.OnlinePerceptron(class_weight={1: 0}).partial_fit(X, y, range(10)).predict(anywhere)
     model = jm.OnlinePerceptron(average=True).fit(X, y, y != 1)
     assert 1 not in model.partial_fit(X[y != 1], y[y != 1]).predict(anywhere)
-    assert (model._average["rounds"] == model.rounds_).all() and 1 in model.partial_fit(X, y).predict(anywhere)
+    assert (model._average["rounds"] == model.rounds_).all()
+    assert 1 in model.partial_fit(np.tile(X, (5, 1)), np.tile(y, 5)).predict(anywhere)

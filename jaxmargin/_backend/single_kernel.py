@@ -1,8 +1,8 @@
 """Loops that XLA's CPU back end compiles as one function, instead of dispatching each operation.
 
 That is 3 to 10 times faster on short vectors. The tag that asks for it is undocumented, and fragile: the compiler
-fails on an operation that it would give to a library or to several threads, and aborts the process on an argument
-that its optimiser has left unread. `while_loop` takes any loop, and sees to both.
+fails on an operation that it would give to a library, several threads or several devices, and aborts the process on an
+argument that its optimiser has left unread. `while_loop` takes any loop, and sees to both.
 """
 
 from collections.abc import Callable
@@ -10,10 +10,12 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Primitive, jaxprs_in_params
+from jax.interpreters import mlir
 
 from . import loops
 
@@ -45,7 +47,23 @@ def while_loop(keep_going: Callable[[T], jax.Array], step: Callable[[T], T], sta
 
     inputs = jax.tree.map(jnp.asarray, (list(test.consts), list(body.consts), leaves))
     able = _is_simple(test.jaxpr) and _is_simple(body.jaxpr) and all(leaf.size for leaf in jax.tree.leaves(inputs))
+    if able and jax.device_count() > 1:
+        return jax.tree.unflatten(structure, lax.cond(_partitioned.bind(), plain, _tagged(plain), inputs))
     return jax.tree.unflatten(structure, (_tagged(plain) if able else plain)(inputs))
+
+
+def _lower_partitioned(context: Any) -> list[Any]:
+    axes = context.module_context.axis_context
+    if hasattr(axes, "manual_axes"):
+        return [mlir.ir_constant(np.bool_(not set(axes.mesh.auto_axes) <= set(axes.manual_axes)))]
+    return [mlir.ir_constant(np.bool_(getattr(axes, "num_devices", 1) > 1))]
+
+
+# Whether XLA may split operations among devices, and so put collectives in the loop. Only lowering can tell.
+_partitioned = Primitive("partitioned")
+_partitioned.def_impl(lambda: np.bool_(True))
+_partitioned.def_abstract_eval(lambda: jax.core.ShapedArray((), np.bool_))
+mlir.register_lowering(_partitioned, _lower_partitioned, cacheable=False)
 
 
 def _is_simple(jaxpr: Any) -> bool:

@@ -37,6 +37,8 @@ def mended(
     that of `rough`.
     """
     fixed, A, B, (left, right), gamma, scales = lax.stop_gradient((rough, A, B, norms, gamma, scales))
+    # Rows of padding are never long.
+    A = indexing.pad_rows(A, len(left))
     left, right = gamma * left[:, None], gamma * right[None, :]
     long_left, long_right = left > longest(A.dtype), right > longest(A.dtype)
     unseen = gamma * fixed > -1.5 * math.log(epsilon(A)) + 64 * epsilon(A) * (left + right)

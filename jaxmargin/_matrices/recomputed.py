@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from .._backend import indexing, loops
 from .._backend.shards import UNSHARDED, Shards
 from .gram import Gram
 from .rows import DenseRows, Rows
@@ -86,9 +87,25 @@ class OfProducts(OfPairs):
         return self._of(self.X.inner(left.chosen, right.chosen), left, right, same)
 
     def _everything(self) -> jax.Array:
-        own = self._side(None)._replace(chosen=None)
-        same = self._same(jnp.arange(self.size, dtype=jnp.int32), None)
-        return self._of(self.X.inner_of_all(self.shards), jax.tree.map(self.shards.gather, own), own, same)
+        own, products = self._side(None)._replace(chosen=None), self.X.inner_of_all(self.shards)
+        everyone = jax.tree.map(self.shards.gather, own)
+        if self.original is None or self.size <= _LEAST_PART:
+            return self._of(products, everyone, own, self._same(jnp.arange(self.size, dtype=jnp.int32), None))
+        # With care, values take several copies of themselves. So turn a few rows at a time into them, in place.
+        height = min(self.size, max(64, self.hardware.tile_bytes // 8 // products[0].nbytes))
+
+        def convert(index: jax.Array, matrix: jax.Array) -> jax.Array:
+            # The last tile slides back to fit, over rows that are done.
+            first = jnp.minimum(index * height, self.size - height)
+            ids = self.hardware.once(lambda: first + jnp.arange(height, dtype=jnp.int32))
+            left = self.hardware.once(lambda: jax.tree.map(lambda part: indexing.take(part, ids), everyone))
+            tile = indexing.tile(matrix, index, height)
+            values = self._of(tile, left, own, self._same(ids, None))
+            return jax.lax.dynamic_update_slice_in_dim(
+                matrix, jnp.where(ids[:, None] >= index * height, values, tile), first, 0
+            )
+
+        return loops.fori_loop(indexing.tiles_in(self.size, height), convert, products)
 
 
 @jax.tree_util.register_dataclass
