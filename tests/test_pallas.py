@@ -57,7 +57,7 @@ def assert_solved(sub, coef, bias):
     assert (abs(coef.sum()) < 1e-4) == bias
 
 
-@pytest.mark.parametrize("balanced", [True, False])
+@pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize(("size", "dtype"), [(128, np.float32), (256, np.float64)])
 def test_pair_steps_reach_the_same_solution(bias, size, dtype):
     sub, (in_pallas, in_xla) = subproblem(0, size, dtype), both_solvers(2000, bias)
@@ -68,7 +68,7 @@ def test_pair_steps_reach_the_same_solution(bias, size, dtype):
     assert_solved(sub, coef, bias)
 
 
-@pytest.mark.parametrize("balanced", [True, False])
+@pytest.mark.parametrize("bias", [True, False])
 def test_pair_steps_stop_at_their_limit(bias):
     sub, (in_pallas, in_xla) = subproblem(1), both_solvers(5, bias)
     coef = interpreted(in_pallas, sub)
@@ -76,7 +76,7 @@ def test_pair_steps_stop_at_their_limit(bias):
     assert 0 < np.count_nonzero(coef) <= (10 if bias else 5)
 
 
-@pytest.mark.parametrize("balanced", [True, False])
+@pytest.mark.parametrize("bias", [True, False])
 def test_pair_steps_under_vmap_stop_lane_by_lane(bias):
     # The middle lane is solved before it starts.
     subs = [subproblem(2), subproblem(3)._replace(target=np.float32(3)), subproblem(4)]

@@ -60,5 +60,6 @@ def matching(X: Any, task: Task, solution: Solution, tol: float) -> np.ndarray:
     found = scipy.optimize.lsq_linear(
         (margin * scales).T, missing * scales, tuple(ends - coef[free]), "bvls", max_iter=20
     )
-    coef[free] = np.clip(coef[free] + found.x, *ends)
+    if found.cost < np.sum((missing * scales) ** 2) / 2:
+        coef[free] = np.clip(coef[free] + found.x, *ends)
     return coef

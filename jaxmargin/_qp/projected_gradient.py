@@ -17,7 +17,7 @@ from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import gram_methods, working_set
 from .problem import FitPlan, Point, Problem
-from .projections import project_balanced
+from .projections import project_to_zero_sum
 
 NAME = "projected_gradient"
 AUDIT_PERIOD = 64
@@ -71,7 +71,7 @@ def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> tup
     shift = jnp.zeros_like(work.offset)
     if problem.bias:
         unroll = problem.plan.hardware.unroll
-        proposal, shift = project_balanced(wish, problem.lower, problem.upper, shift, problem.shards, unroll)
+        proposal, shift = project_to_zero_sum(wish, problem.lower, problem.upper, shift, problem.shards, unroll)
     else:
         proposal = jnp.clip(wish, problem.lower, problem.upper)
 

@@ -42,7 +42,7 @@ def rising_root(line: Line, guess: jax.Array, low: jax.Array, high: jax.Array, u
     return loops.while_loop(lambda search: ~search.found & (search.tries < 200), step, start, unroll).point
 
 
-def project_balanced(
+def project_to_zero_sum(
     point: jax.Array, lower: jax.Array, upper: jax.Array, guess: jax.Array, shards: Shards, unroll: int = 1
 ) -> tuple[jax.Array, jax.Array]:
     """The nearest point in the box whose entries sum to zero, and the shift that gives it.
