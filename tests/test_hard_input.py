@@ -148,8 +148,10 @@ def test_two_classes_far_from_a_third(monkeypatch, kernel):
     assert_allclose(scores, -expected, atol=5e-3)
 
 
+@pytest.mark.filterwarnings("ignore:Solver terminated early .STALLED")
 def test_rows_that_repeat_with_the_period_of_a_sample():
     # float32 rounds the three values together, and the stray row keeps them from being centred.
+    # That leaves a linear fit at the limit of float64, so it need not be certified, but it must be right.
     X, y = np.c_[1e8 + np.arange(2560) % 3, blobs(0, rows=2560, width=5)[0]], np.arange(2560) % 3 > 0
     X[0, 0] = 0.001
     for kernel in ("rbf", "linear"):
