@@ -1,5 +1,6 @@
 """Sums of kernel values, Σ coef K(x, ·), in bounded memory and with bounded-memory gradients."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ from jax import export, lax
 from .._backend import indexing, loops
 from .._backend.hardware import Hardware
 from .._backend.lanes import in_any_lane
-from .._backend.numerics import matmul
+from .._backend.numerics import PRECISION, epsilon, matmul
 from .._backend.shards import UNSHARDED
 
 # New rows in a tile, when their number is not known while tracing.
 _SYMBOLIC_TILE = 256
+# Sums are split into runs once the rounding of one typical partial sum is this large.
+_RUNS, _FELT = 16, 3e-5
 
 
 class Terms(NamedTuple):
@@ -49,12 +52,21 @@ def _unless_padding(ids: jax.Array, rows: int, compute: Callable[[], jax.Array],
     return loops.cond(ids[0] < rows, compute, lambda: nothing)
 
 
+def _product_in_runs(values: jax.Array, factors: jax.Array) -> jax.Array:
+    """`values @ factors`. In one long run, partial sums of large factors would lose more than a fit's tol."""
+    runs = _RUNS if len(factors) % _RUNS == 0 else 1
+    values, factors = values.reshape(len(values), runs, -1), factors.reshape(runs, -1, *factors.shape[1:])
+    return jnp.einsum("nrk,rk...->rn...", values, factors, precision=PRECISION).sum(axis=0)
+
+
 def in_tiles(terms: Terms, X: jax.Array, centre: Any, X_new: jax.Array, hardware: Hardware) -> jax.Array:
     kernel, coef, support, wanted, careful = terms
     rows, new_rows = X.shape[0], X_new.shape[0]
     across, down = _tile_shape(rows, new_rows, X.dtype.itemsize, hardware)
     train_tiles = hardware.compact(support, across)[0].reshape(-1, across)
     nothing = jnp.zeros((down, *coef.shape[1:]), coef.dtype)
+
+    large = in_any_lane(jnp.linalg.norm(lax.stop_gradient(coef).ravel()) * epsilon(coef) > _FELT)
 
     def rows_of(matrix: jax.Array, ids: jax.Array) -> jax.Array:
         # Padding repeats a real row, on which any kernel is defined.
@@ -66,7 +78,9 @@ def in_tiles(terms: Terms, X: jax.Array, centre: Any, X_new: jax.Array, hardware
         @jax.checkpoint
         def part(ids: jax.Array) -> jax.Array:
             def sums() -> jax.Array:
-                return matmul(kernel.about(centre, B, rows_of(X, ids), careful=careful), UNSHARDED.take(coef, ids))
+                values, factors = kernel.about(centre, B, rows_of(X, ids), careful=careful), UNSHARDED.take(coef, ids)
+                plain = functools.partial(matmul, values, factors)
+                return loops.cond(large, lambda: _product_in_runs(values, factors), plain) if careful else plain()
 
             return _unless_padding(ids, rows, sums, nothing)
 
