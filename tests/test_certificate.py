@@ -150,3 +150,7 @@ def test_a_stored_matrix_of_padded_rows_with_sentinels():
     X, y = (part[:1397] for part in with_sentinels(9999))
     status, shares = hunt.by_function("rbf by gradients", X, y, np.ones(1397), 1, 0.05)
     assert status == jm.Status.CONVERGED and max(shares.values()) <= 1
+
+
+def test_one_huge_feature_among_many():
+    assert hunt.search("rbf", [2036], 1000, 600)[1] == []

@@ -76,6 +76,8 @@ def whole(tree: T) -> T:
         if not any(_spec(leaf)):
             return leaf
         mesh = (jax.typeof(leaf) if isinstance(leaf, jax.core.Tracer) else leaf).sharding.mesh
-        return jax.sharding.reshard(leaf, NamedSharding(mesh, PartitionSpec()))
+        # Many collectives in flight at once can deadlock CPU devices that share few cores.
+        found = jax.sharding.reshard(leaf, NamedSharding(mesh, PartitionSpec()))
+        return found if isinstance(found, jax.core.Tracer) else found.block_until_ready()
 
     return jax.tree.map(gathered, tree)

@@ -34,6 +34,10 @@ class ProductKernel(BaseKernel):
         """The norms by which to judge the rounding of values that went back to the caller's rows where needed."""
         return norms
 
+    def summed_norms(self, norms: jax.Array, width: int) -> jax.Array:
+        """The same, allowing for the number of terms in a product."""
+        return norms
+
     def scaled(self, X: jax.Array) -> jax.Array:
         """The values of the rows whose inner products the kernel takes."""
         return X
@@ -49,7 +53,8 @@ class ProductKernel(BaseKernel):
     def gram(self, X: Rows, shards: Shards, hardware: Hardware, original: Any = None) -> Gram:
         X, distant = X.map(self.scaled), self.shift_invariant and X.dense
         norms, original = X.squared_norms(), original if distant else None
-        rounding = Rounding.of(self, norms if original is None else self.careful_norms(norms), X)
+        lengths = norms if original is None else self.careful_norms(norms)
+        rounding = Rounding.of(self, self.summed_norms(lengths, X.shape[1]) if X.dense else lengths, X)
         diagonal = self.of_products(norms, norms, norms)
         return self._gram_type(self, diagonal, rounding, distant, shards, hardware, X, norms, original)
 

@@ -71,6 +71,10 @@ class RBF(ProductKernel):
     def careful_norms(self, norms: jax.Array) -> jax.Array:
         return jnp.minimum(norms, distances.longest(norms.dtype) / self._common_gamma)
 
+    def summed_norms(self, norms: jax.Array, width: int) -> jax.Array:
+        # A long row's product is often one huge term, at whose size every later one is then rounded.
+        return jnp.where(self._common_gamma * norms > 4, norms * max(1, width**0.5 / 4), norms)
+
     def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
         left, right, eps = self._common_gamma * left_norms, self._common_gamma * right_norms, epsilon(values)
         # Once the exponent itself is in doubt, a value of zero may stand for one, unless the norms rule that out.
