@@ -32,11 +32,14 @@ class Separator(NamedTuple):
     def support(self) -> jax.Array:
         return (self.vector != 0).reshape(len(self.vector), -1).any(axis=1)
 
-    def sums(self, X: Rows | None, new: Rows, hardware: Hardware, careful: bool = True) -> jax.Array:
-        """The scores of `new` rows, without b. Only a kernel that takes features needs the training rows `X`."""
+    def sums(self, X: Rows | None, new: Rows, hardware: Hardware, **options: Any) -> jax.Array:
+        """The scores of `new` rows, without b. Only a kernel that takes features needs the training rows `X`.
+
+        The `options` are those of `Terms`.
+        """
         if self.kernel.explicit:
             return new.times(self.vector)
-        return self.kernel.expand(Terms(self.kernel, self.vector, self.support, careful=careful), X, new, hardware)
+        return self.kernel.expand(Terms(self.kernel, self.vector, self.support, **options), X, new, hardware)
 
 
 def of_fit(fit: Fit, using: str | None = None) -> Separator:

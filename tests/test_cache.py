@@ -36,7 +36,7 @@ def home(tmp_path, monkeypatch):
 
 def fit_anew():
     """As a new process would."""
-    compiled._loaded.clear()
+    compiled._known.clear()
     return jm.OnlinePerceptron(shuffle=False).fit(*integer_rows(0, flipped=0.1)).coef_.tolist()
 
 

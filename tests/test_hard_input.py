@@ -139,7 +139,7 @@ def test_probability_points_to_its_replacement():
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_two_classes_far_from_a_third(monkeypatch, kernel):
-    monkeypatch.setattr(fits, "_SMALL_WORK", 0)
+    monkeypatch.setattr(fits, "_FEW_ROWS", 0)
     X, y = blobs(4, rows=900)
     y[600:], X[:600, 0] = 2, X[:600, 0] + 1e8
     scores = jm.SVC(kernel=kernel, gamma=0.5, decision_function_shape="ovo").fit(X, y).decision_function(X[:600])[:, 0]
@@ -211,7 +211,7 @@ def test_jaxs_sparse_arrays_are_named():
 
 def test_a_buffer_may_be_refilled_once_a_call_returns():
     X, y = (part.astype(np.float32) for part in blobs(0, rows=1500))
-    fit, buffer = jm.svm(X, y, kernel=jm.RBF(0.3)), arguments.aligned_empty((30_000, 4), np.float32)
+    fit, buffer = jm.svm(X, y, kernel=jm.RBF(0.3)), arguments.aligned((30_000, 4), np.float32)
     for call in (
         functools.partial(jm.decision, fit, X),
         lambda A: jm.RBF(0.3)(A, X[:50]),

@@ -19,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxmargin as jm
+from jaxmargin._backend import memory
 from jaxmargin._host import fits, progress, resident
 
 pytestmark = pytest.mark.device
@@ -169,7 +170,7 @@ def test_a_limit_warns_in_both_libraries_terms():
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_where_a_slice_ends_changes_no_bit(monkeypatch, parameters, dtype):
     X, y = blobs(1, rows=1500)
-    monkeypatch.setattr(fits, "_SMALL_WORK", {"float32": 0, "float64": 2**40}[dtype])
+    monkeypatch.setattr(fits, "_FEW_ROWS", {"float32": 0, "float64": 2**40}[dtype])
     whole = jm.SVC(C=3, **parameters).fit(X, y)
     assert whole._dtype == dtype and whole.n_iter_[0] > 3
     monkeypatch.setattr(progress, "_SLICE_WORK", 1)
@@ -213,7 +214,7 @@ def test_similar_fits_compile_nothing_new():
 
 
 def test_goes_on_in_float64_by_itself(monkeypatch):
-    monkeypatch.setattr(fits, "_SMALL_WORK", 0)
+    monkeypatch.setattr(fits, "_FEW_ROWS", 0)
     X, y = blobs(2, rows=600)
     X[::2] += 3000
     model, peer = jm.SVC(gamma=0.3).fit(X, y), sklearn.svm.SVC(gamma=0.3).fit(X, y)
@@ -335,14 +336,19 @@ def test_scikit_learns_filters_silence_the_warning(by):
 
 def attempts(monkeypatch):
     """A list that gains the dtype, the start and the state's bytes of each attempt at a fit."""
-    seen, begin = [], resident._begin
+    seen, solve, allocated = [], resident.Resident.solve, memory.allocated
 
-    def watched(prepared, many, plan):
-        posed, state = begin(prepared, many, plan)
-        seen.append((many.y.dtype, many.start, sum(leaf.nbytes for leaf in jax.tree.leaves(state))))
-        return posed, state
+    def watched(self, many, *others):
+        seen.append([many.y.dtype, many.start])
+        return solve(self, many, *others)
 
-    monkeypatch.setattr(resident, "_begin", watched)
+    def measured(state, lanes, outline=False):
+        state = allocated(state, lanes, outline=outline)
+        seen[-1][2:] = [sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))]
+        return state
+
+    monkeypatch.setattr(resident.Resident, "solve", watched)
+    monkeypatch.setattr(memory, "allocated", measured)
     return seen
 
 

@@ -2,22 +2,28 @@
 
 import dataclasses
 import functools
-import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from . import indexing, loops, numerics, single_kernel
+from . import fusing, indexing, loops, numerics, single_kernel
 from .memory import host_memory
 
 T = TypeVar("T")
 
 PALLAS_READY = jax.__version_info__ >= (0, 11, 2)
-_ROWS_PER_PASS = 8
+_CPU_OPTIONS = {
+    # Where there are such registers, they halve the time of an exponential.
+    "xla_cpu_prefer_vector_width": 512,
+    # Each operation that it moves out of a loop becomes a kernel to compile.
+    "xla_disable_hlo_passes": "while-loop-invariant-code-motion",
+    # The older emitters take a third less time, and their code for these programs is as fast.
+    **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,6 +58,10 @@ class Hardware:
     round_block: int = 256
     # How many times a CPU's work fits in one call that Ctrl-C must wait for.
     pace: int = 256
+    # Entries of padding that nobody would notice in a pass over the rows.
+    spare_entries: int = 2**21
+    # For the programs that the host calls itself.
+    compiler_options: tuple[tuple[str, Any], ...] = ()
 
     def lane_per_warp(self, lanes: int, row_bytes: int) -> bool:
         """On short rows, a whole block of threads spends its time repeating the scalar part of each round."""
@@ -60,6 +70,11 @@ class Hardware:
     def working_set(self, rows: int, entry_cost: int) -> int:
         """The variables in a working set. A larger one takes fewer rounds, but its block costs its square."""
         return 1024
+
+    def live_score_tile(self, vectors: int, new_rows: int) -> tuple[int, int]:
+        """The most support vectors and new rows in a tile, out of so many with their padding."""
+        across = min(1 << (vectors - 1).bit_length(), 2**13)
+        return across, 1 << ((self.tile_bytes // 8 // across).bit_length() - 1)
 
     def side_by_side(self, lanes: int) -> int:
         """How many to run at once, of the `lanes` that there is room for."""
@@ -85,9 +100,9 @@ class Hardware:
         """The maximum, inside a `tight_loop`."""
         return jnp.max(values)
 
-    def once(self, function: Callable[[], T]) -> T:
-        """`function()`, whose result many entries will read. XLA's CPU back end would recompute it for each."""
-        return function()
+    def switch(self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
+        """One of several cheap functions of a large array. A GPU would wait for the host to pick it."""
+        return loops.select_from(index, [branch() for branch in branches])
 
     def add_rows(self, total: jax.Array, matrix: jax.Array, rows: jax.Array, factors: jax.Array) -> jax.Array:
         """`total + factors @ matrix[rows]`, in which a row with factor zero may hold anything."""
@@ -115,9 +130,16 @@ class Cpu(Hardware):
     newton_rows: int = 256
     order_chunk: int = 2**15
     pace: int = 1
+    spare_entries: int = 2**17
+    compiler_options: tuple[tuple[str, Any], ...] = tuple(_CPU_OPTIONS.items())
 
     def working_set(self, rows: int, entry_cost: int) -> int:
-        return 256 if entry_cost > 320 or rows < 4096 else 512 if rows < 8192 else 1024
+        return 256 if entry_cost > 320 or rows <= 4096 else 512 if rows <= 8192 else 1024
+
+    def live_score_tile(self, vectors: int, new_rows: int) -> tuple[int, int]:
+        across = 64 if vectors <= 512 else 256 if vectors <= 4096 else 512
+        down = min(2**18 // across, max(new_rows // 8, 256))
+        return (max(across, min(vectors // 4, 1024)) if new_rows <= 128 else across), down
 
     def side_by_side(self, lanes: int) -> int:
         return 1
@@ -138,21 +160,15 @@ class Cpu(Hardware):
     def largest(self, values: jax.Array) -> jax.Array:
         return numerics.short_max(values)
 
-    def once(self, function: Callable[[], T]) -> T:
-        return loops.unfused(function)
+    def switch(self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
+        return lax.switch(index, branches)
 
     def add_rows(self, total: jax.Array, matrix: jax.Array, rows: jax.Array, factors: jax.Array) -> jax.Array:
-        places, count = self.compact(factors != 0, _ROWS_PER_PASS)
+        places, count = self.compact(factors != 0, indexing.ROWS_PER_PASS)
         # The last pass is filled up with the first row, which unlike an arbitrary one is known to be finite.
         rows = indexing.take(rows, jnp.where(places < rows.shape[0], places, places[0]))
-        factors = factors.at[places].get(mode="fill", fill_value=0)
-
-        def add(index: jax.Array, total: jax.Array) -> jax.Array:
-            members = [index * _ROWS_PER_PASS + k for k in range(_ROWS_PER_PASS)]
-            terms = [indexing.at(factors, k) * indexing.at(matrix, indexing.at(rows, k)) for k in members]
-            return total + functools.reduce(operator.add, terms)
-
-        return loops.fori_loop(indexing.tiles_in(count, _ROWS_PER_PASS), add, total)
+        rows, factors = fusing.once((rows, factors.at[places].get(mode="fill", fill_value=0)))
+        return indexing.add_first_rows(total, matrix, rows, factors, count)
 
 
 def for_cpu() -> Hardware:

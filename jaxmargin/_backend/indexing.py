@@ -1,6 +1,7 @@
 """Reading, writing and padding arrays without the checks and the wrapping that NumPy's indexing implies."""
 
 import functools
+import operator
 from typing import Any
 
 import jax
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from . import loops
+
+ROWS_PER_PASS = 8
 
 
 def at(values: jax.Array, index: Any) -> jax.Array:
@@ -22,7 +25,10 @@ def put(values: jax.Array, index: Any, value: Any) -> jax.Array:
 
 
 def take(values: jax.Array, indices: jax.Array) -> jax.Array:
-    return values.at[indices].get(mode="clip", wrap_negative_indices=False)
+    """`values[indices]`. An index out of range gives the nearest row."""
+    rest = tuple(range(indices.ndim, indices.ndim + values.ndim - 1))
+    numbers = lax.GatherDimensionNumbers(rest, (0,), (0,))
+    return lax.gather(values, lax.expand_dims(indices, (-1,)), numbers, (1, *values.shape[1:]), mode="clip")
 
 
 def take_rows(matrix: jax.Array, indices: jax.Array) -> jax.Array:
@@ -31,7 +37,15 @@ def take_rows(matrix: jax.Array, indices: jax.Array) -> jax.Array:
 
 
 def tile(values: jax.Array, index: Any, size: int) -> jax.Array:
+    if size == len(values):
+        return values
     return lax.dynamic_slice_in_dim(values, index * size, size, allow_negative_indices=False)
+
+
+def put_tile(values: jax.Array, index: Any, new: jax.Array) -> jax.Array:
+    if new.shape == values.shape:
+        return new
+    return lax.dynamic_update_slice_in_dim(values, new, index * len(new), 0, allow_negative_indices=False)
 
 
 def tiles_in(count: Any, size: int) -> Any:
@@ -39,8 +53,28 @@ def tiles_in(count: Any, size: int) -> Any:
 
 
 def pad_rows(values: jax.Array, multiple: int, filler: Any = 0) -> jax.Array:
+    if values.shape[0] % multiple == 0:
+        return values
     widths = [(0, -values.shape[0] % multiple)] + [(0, 0)] * (values.ndim - 1)
     return jnp.pad(values, widths, constant_values=jnp.asarray(filler, values.dtype))
+
+
+def add_first_rows(
+    total: jax.Array,
+    matrix: jax.Array,
+    rows: jax.Array,
+    factors: jax.Array,
+    count: jax.Array,
+    loop: Any = lax.while_loop,
+) -> jax.Array:
+    """`total + factors @ matrix[rows]`, a pass at a time until the first `count` are done."""
+
+    def add(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        members = [carry[0] + k for k in range(ROWS_PER_PASS)]
+        terms = [at(factors, k) * at(matrix, at(rows, k)) for k in members]
+        return loops.varying((carry[0] + ROWS_PER_PASS, carry[1] + functools.reduce(operator.add, terms)))
+
+    return loop(lambda carry: carry[0] < count, add, loops.varying((jnp.int32(0), total)))[1]
 
 
 @functools.partial(jax.jit, static_argnames="multiple")
@@ -67,5 +101,5 @@ def _nowhere(chosen: jax.Array, multiple: int) -> jax.Array:
     return jnp.full(round_up(len(chosen), multiple), len(chosen), jnp.int32)
 
 
-def round_up(count: int, multiple: int) -> int:
+def round_up(count: Any, multiple: int) -> Any:
     return tiles_in(count, multiple) * multiple

@@ -1,12 +1,12 @@
 """Control flow that also works under `shard_map`, and that each kind of device runs well."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 
 T = TypeVar("T")
 
@@ -27,6 +27,12 @@ def varying(tree: T) -> T:
 
 def select(condition: jax.Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
+
+
+def select_from(index: jax.Array, options: Sequence[T]) -> T:
+    return functools.reduce(
+        lambda chosen, k: select(index == k, options[k], chosen), range(1, len(options)), options[0]
+    )
 
 
 def while_loop(keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T, unroll: int = 1) -> T:
@@ -55,8 +61,3 @@ def scan(step: Callable[[T, Any], tuple[T, Any]], start: T, inputs: Any) -> tupl
 
 def cond(condition: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     return lax.cond(condition, lambda: varying(if_true()), lambda: varying(if_false()))
-
-
-def unfused(function: Callable[..., T], *arguments: Any) -> T:
-    """Make a CPU store the result of `function`, which XLA would otherwise recompute inside each gather."""
-    return set_xla_metadata(jax.jit(function)(*arguments), inlineable="false")

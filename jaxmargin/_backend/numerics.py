@@ -12,9 +12,20 @@ from . import indexing, loops
 
 # The default is TF32 on recent GPUs and bfloat16 on TPUs: too coarse for a sign or a Gram matrix.
 PRECISION = lax.Precision.HIGHEST
+_SLOW_WITH_ONE_VECTOR = jax.__version_info__ >= (0, 11)
+
+
+def _is_short(length: Any) -> bool:
+    return isinstance(length, int) and length < 8
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    # From JAX 0.11 a CPU takes a product with one vector entry by entry, ten times slower than with two.
+    if _SLOW_WITH_ONE_VECTOR and a.ndim + b.ndim == 3 and jax.default_backend() == "cpu":
+        if a.ndim == 1 and not _is_short(b.shape[1]):
+            return jnp.matmul(jnp.pad(a[None], ((0, 1), (0, 0))), b, precision=PRECISION)[0]
+        if b.ndim == 1 and not _is_short(len(b)):
+            return jnp.matmul(a, jnp.pad(b[:, None], ((0, 0), (0, 1))), precision=PRECISION)[:, 0]
     return jnp.matmul(a, b, precision=PRECISION)
 
 
@@ -42,8 +53,10 @@ def tiny(like: Any) -> float:
 def summation_grid(total_magnitude: jax.Array) -> jax.Array:
     """A power of two whose multiples add without rounding, up to `total_magnitude`."""
     least = tiny(total_magnitude) / epsilon(total_magnitude)
-    _, exponent = jnp.frexp(jnp.maximum(total_magnitude, least))
-    return jnp.ldexp(jnp.full_like(total_magnitude, epsilon(total_magnitude)), exponent)
+    # The next power of two above a number is twice what is left of it without its mantissa.
+    integer, mantissa = f"int{8 * total_magnitude.dtype.itemsize}", jnp.finfo(total_magnitude.dtype).nmant
+    bits = lax.bitcast_convert_type(jnp.maximum(total_magnitude, least), integer) >> mantissa << mantissa
+    return lax.bitcast_convert_type(bits, total_magnitude.dtype) * (2 * epsilon(total_magnitude))
 
 
 def split_sum(terms: jax.Array, grid: jax.Array, axis: int) -> tuple[jax.Array, jax.Array]:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from . import indexing, loops
+from . import fusing, indexing, loops
 
 T = TypeVar("T")
 
@@ -28,19 +28,29 @@ class Shards:
         return partial if self.axis_name is None else lax.psum(loops.varying(partial), self.axis_name)
 
     def highest(self, value: jax.Array) -> jax.Array:
-        return value if self.axis_name is None else lax.pmax(loops.varying(value), self.axis_name)
+        if self.axis_name is None:
+            return value
+        number = value.astype(jnp.int32) if value.dtype == bool else value
+        return lax.pmax(loops.varying(number), self.axis_name).astype(value.dtype)
+
+    def sums(self, *values: jax.Array) -> tuple[jax.Array, ...]:
+        """Of vectors of floats. Reductions that are asked for together share their kernels."""
+        return tuple(self.combine(jnp.stack(values).sum(axis=1)))
+
+    def maxima(self, *values: jax.Array) -> tuple[jax.Array, ...]:
+        return tuple(map(self.highest, fusing.maxima(*values)))
 
     def sum(self, values: jax.Array) -> jax.Array:
-        return self.combine(jnp.sum(values, axis=0, dtype=jnp.int32 if values.dtype == bool else None))
+        return self.combine(fusing.tallies(values)[0] if values.dtype == bool else jnp.sum(values, axis=0))
 
     def max(self, values: jax.Array) -> jax.Array:
-        return self.highest(jnp.max(values, axis=0))
+        return self.maxima(values)[0]
 
     def min(self, values: jax.Array) -> jax.Array:
-        return -self.highest(-jnp.min(values, axis=0))
+        return -self.max(-values)
 
     def any(self, mask: jax.Array) -> jax.Array:
-        return self.highest(jnp.any(mask).astype(jnp.int32)) > 0
+        return self.max(mask)
 
     def agreed(self, tree: T) -> T:
         """Tell `shard_map` that every shard holds the same `tree`."""
@@ -70,7 +80,8 @@ class Shards:
     def take(self, values: jax.Array, ids: jax.Array) -> jax.Array:
         """Rows `ids` of `values`, on every shard. An id out of range gives zeros."""
         places = self.local(ids, values.shape[0])
-        return self.combine(values.at[places].get(mode="fill", fill_value=0, wrap_negative_indices=False))
+        inside = lax.expand_dims(places < values.shape[0], range(places.ndim, places.ndim + values.ndim - 1))
+        return self.combine(jnp.where(inside, indexing.take(values, places), jnp.zeros((), values.dtype)))
 
     def take_rows(self, matrix: jax.Array, ids: jax.Array) -> jax.Array:
         """Like `take`, but faster, and an id out of range gives any finite row."""

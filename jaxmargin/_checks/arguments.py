@@ -36,10 +36,10 @@ def _holds_jax_arrays(value: Any) -> bool:
     return any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value))
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: Any, allocate: Any = np.empty) -> np.ndarray:
     """JAX on a CPU uses an aligned array in place, and copies any other."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    raw = allocate(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
 
@@ -48,7 +48,7 @@ def owned(value: Any, dtype: Any) -> Any:
     """`value` in `dtype`, safe from the caller: JAX may read a NumPy array after the call, or keep it."""
     if not isinstance(value, np.ndarray):
         return value.astype(dtype)
-    copy = aligned_empty(value.shape, dtype) if value.size > 4096 else np.empty(value.shape, dtype)
+    copy = aligned(value.shape, dtype) if value.size > 4096 else np.empty(value.shape, dtype)
     with np.errstate(over="ignore"):
         copy[...] = value
     return copy

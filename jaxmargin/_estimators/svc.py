@@ -194,7 +194,8 @@ class SVC(Classifier):
     def _starts(self, classes: np.ndarray, labels: np.ndarray, members: list[np.ndarray]) -> list[Any]:
         resumable = self.warm_start and hasattr(self, "support_") and self.shape_fit_[0] == len(labels)
         if not resumable or not np.array_equal(classes, self.classes_):
-            return [None] * len(members)
+            # A start from zero compiles what the next fit will need.
+            return [np.zeros(len(rows)) if self.warm_start else None for rows in members]
         return [np.abs(coef) for coef in dual_coef.unpack(self.support_, dense(self.dual_coef_), labels, members)]
 
     def _keep(

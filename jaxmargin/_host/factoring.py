@@ -11,9 +11,9 @@ import scipy.linalg
 import scipy.optimize
 import scipy.sparse
 
+from .._backend import programs
 from .._matrices.kernels import BaseKernel
 from .packing import Packing
-from .sizes import size_class
 from .survey import dense
 from .tasks import Solution, Task
 
@@ -27,7 +27,8 @@ def narrow_factor(X: Any, kernel: BaseKernel, used: np.ndarray) -> np.ndarray | 
     def columns(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         if not kernel.takes_features:
             return X[np.ix_(rows, chosen)].astype(np.float64)
-        with Packing().computing(np.float64):
+        # Classes of sizes would save nothing here, so these programs are not kept.
+        with Packing().computing(np.float64), programs.run_by(None):
             return np.asarray(kernel(*(dense(X[part]).astype(np.float64) for part in (rows, chosen))))
 
     if scipy.sparse.issparse(X) and X.shape[0] * X.shape[1] > _LARGEST_DENSE_COPY:
@@ -43,7 +44,7 @@ def narrow_factor(X: Any, kernel: BaseKernel, used: np.ndarray) -> np.ndarray | 
     chosen = pivots[:rank] - 1
     products = columns(np.arange(len(used)), sample[chosen]) / roots[chosen]
     factor = scipy.linalg.solve_triangular(lower[:rank, :rank], products.T, lower=True).T
-    return np.pad(np.where(used[:, None], factor, 0), ((0, 0), (0, size_class(int(rank), least=16) - rank)))
+    return np.where(used[:, None], factor, 0)
 
 
 def matching(X: Any, task: Task, solution: Solution, tol: float) -> np.ndarray:

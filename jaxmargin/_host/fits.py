@@ -15,12 +15,12 @@ from .._svm.path import Start
 from . import factoring, survey
 from .packing import Packing
 from .progress import Progress
-from .resident import Attempt, Resident
+from .resident import Attempt, Resident, from_alpha
 from .sizes import padded
 from .tasks import Request, Solution, Task
 
-# Rows × rows × features under which float64 costs too little to be worth avoiding.
-_SMALL_WORK = 2**25
+# Up to so many rows, float64 costs too little to be worth avoiding.
+_FEW_ROWS = 512
 _FLOAT32_TOLERANCE = 1e-4
 # Rounds after which a fit is slow enough to repay looking for a factor of its Gram matrix.
 _PATIENCE = 2000
@@ -29,15 +29,15 @@ _UNCERTIFIED = {Status.MAX_STEPS, Status.STALLED}
 
 
 class Workspace:
-    """Blocks of rows, each padded to `rows`, on which about so many `fits` will be made."""
+    """Blocks of rows, each of at most `rows`, on which about so many `fits` will be made."""
 
     def __init__(self, blocks: list[Any], rows: int, request: Request, progress: Progress, fits: int = 1) -> None:
         self._blocks, self._rows, self._fits = blocks, rows, fits
         self._request, self._progress = request, progress
         self._residents: dict[Any, Resident] = {}
         self._placing = threading.Lock()
-        small = rows <= 512 or rows * rows * blocks[0].shape[1] <= _SMALL_WORK
-        exacting = small or request.hard or request.tol < _FLOAT32_TOLERANCE
+        self._shape = request.size_class(rows, blocks[0].shape[1], fits, crowded=len(blocks) > 1)
+        exacting = rows <= _FEW_ROWS or request.hard or request.tol < _FLOAT32_TOLERANCE
         if not exacting and request.max_steps is not None:
             # The limit may come before float32 is found wanting.
             exacting = any(survey.has_long_rows(block, request.kernel, np.float32) for block in blocks)
@@ -45,7 +45,8 @@ class Workspace:
 
     def solve(self, tasks: list[Task]) -> list[Solution]:
         inits = [() if task.init is None else task.init for task in tasks]
-        start = Start(padded(inits, self._rows, np.float64)) if any(map(len, inits)) else None
+        warm = any(task.init is not None for task in tasks)
+        start = from_alpha(padded(inits, self._shape[0], np.float64)) if warm else None
         solutions = self._solve(tasks, start, self._first_dtype).solutions
         if self._resident(solutions[0].dtype).plan.method.ON_GRAM:
             return solutions
@@ -72,12 +73,14 @@ class Workspace:
             dtype = found.fit.b.dtype.type
             return found.fit, found.solutions
 
-        return path.follow(fit_at, Cs, np.zeros((len(tasks), self._rows), dtype), _scan)
+        return path.follow(fit_at, Cs, np.zeros((len(tasks), self._shape[0]), dtype), _scan)
 
     def _resident(self, dtype: Any) -> Resident:
         with self._placing:
             if dtype not in self._residents:
-                self._residents[dtype] = Resident(self._blocks, self._rows, self._request, dtype, self._fits)
+                self._residents[dtype] = Resident(
+                    self._blocks, self._rows, self._shape, self._request, dtype, self._fits, final=dtype == np.float64
+                )
             return self._residents[dtype]
 
     def _solve(self, tasks: list[Task], start: Start | None, dtype: Any) -> Attempt:
@@ -97,7 +100,7 @@ class Workspace:
             best, spent = list(map(_better, best, latest)) or latest, max(new.steps for new in latest)
             endings = {solution.status for solution in best}
             if dtype == np.float32 and Status.STALLED in endings:
-                dtype, start = np.float64, _restart(start, np.asarray(found.fit.iterate))
+                dtype, start = np.float64, from_alpha(np.asarray(found.fit.iterate))
                 continue
             if not (may_factor and endings & _UNCERTIFIED):
                 return found._replace(solutions=best)
@@ -106,12 +109,14 @@ class Workspace:
                 dtype = np.float64
             elif Status.MAX_STEPS not in endings:
                 return found._replace(solutions=best)
-            start = _restart(start, alpha)
+            start = from_alpha(alpha)
 
     def _start_from_factors(self, tasks: list[Task], solutions: list[Solution], alpha: np.ndarray) -> bool:
         """Put in `alpha` a start for each uncertified task that has one, and say whether any has."""
         request, any_found = self._request, False
-        linear = Request(LINEAR, Packing(), request.hard, min(request.tol, 1e-5), "newton", _FACTOR_STEPS)
+        linear = Request(
+            LINEAR, Packing(pads_features=True), request.hard, min(request.tol, 1e-5), "newton", _FACTOR_STEPS
+        )
         for k, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
             if solution.status not in _UNCERTIFIED or np.isnan(solution.primal):
                 continue
@@ -123,11 +128,6 @@ class Workspace:
                 coef = factoring.matching(factor, self._boxed(task), found, 0)
                 alpha[k, : len(coef)], any_found = np.maximum(task.y * coef, 0), True
         return any_found
-
-
-def _restart(last: Start | None, alpha: np.ndarray) -> Start:
-    """From `alpha` as it is. On a path it keeps the form of the `last` start, which saves compiling another."""
-    return Start(alpha) if last is None or last.growth is None else Start(alpha, alpha > 0, np.ones(1))
 
 
 def _scan(step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, items: Sequence[Any]) -> tuple[Any, list[Any]]:

@@ -10,7 +10,7 @@ from .._backend.indexing import tiles_in
 from .fits import Workspace
 from .progress import Progress
 from .repeats import Merged, first_copies
-from .sizes import shared_classes
+from .sizes import shared_sizes
 from .tasks import Request, Solution, Task
 
 # A call from Python costs as much as solving a pair this small.
@@ -54,7 +54,7 @@ def solve_pairs(
     first = first_copies(X, labels) if request.kernel.takes_features else np.arange(len(labels))
     merged = {k: Merged(first, members[k], task) for k, task in enumerate(tasks) if task.has_both_classes}
     progress.add(len(tasks) - len(merged))
-    sizes = dict(zip(merged, shared_classes([len(pair.rows) for pair in merged.values()]), strict=True))
+    sizes = dict(zip(merged, shared_sizes([len(pair.rows) for pair in merged.values()]), strict=True))
     batches = list(_batches(sizes, X.shape[1], request))
     solved = progress.map(solve, batches, request.job_bytes(max(sizes.values())))
     found = {k: solution for batch in solved for k, solution in batch.items()}

@@ -1,24 +1,25 @@
 """Rows on the device in one dtype, and the stages of `svm` run on them in slices."""
 
-import dataclasses
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from .._backend import lanes, programs
+from .._backend import lanes, memory, programs
 from .._checks.faults import Fault
 from .._checks.status import Status
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from .._qp.driver import RUNNING
-from .._qp.problem import FitPlan
+from .._qp import driver
+from .._qp.problem import FitPlan, Problem
 from .._svm import stages
 from .._svm.path import Start
 from .._svm.plan import FitLane
-from . import survey
+from . import compiled, forms
+from .packing import Shape
 from .progress import Progress, Slice
 from .sizes import padded
 from .tasks import Request, Solution, Task
@@ -28,9 +29,11 @@ def _each(function: Callable[..., Any], plan: FitPlan, *many: Any) -> Any:
     return lanes.map_lanes(lambda one: function(*one), many, plan.hardware.side_by_side(lanes.count(many)))
 
 
-@programs.jit("plan", "fits")
-def _prepare(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, fits: int) -> stages.Prepared:
-    return _each(lambda X, used: stages.prepare(X, kernel, used, plan, fits), plan, X, used)
+@programs.jit("plan", "fits", "centred", "careful")
+def _prepare(
+    X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, fits: int, centred: bool, careful: bool
+) -> stages.Prepared:
+    return _each(lambda X, used: stages.prepare(X, kernel, used, plan, fits, centred, careful), plan, X, used)
 
 
 @programs.jit("plan")
@@ -39,17 +42,29 @@ def _begin(prepared: stages.Prepared, many: FitLane, plan: FitPlan) -> Any:
 
 
 @programs.jit(donate="state")
-def _advance(prepared: stages.Prepared, posed: stages.Posed, state: Any, until: jax.Array) -> Any:
-    def go(prepared: stages.Prepared, posed: stages.Posed, state: Any) -> Any:
-        state = stages.advance(prepared, posed, state, until)
-        return state, posed.problem.violation(state.point.coef, state.point.scores)
-
-    return _each(go, posed.problem.plan, prepared, posed, state)
+def _take_steps(space: Any, problem: Problem, state: driver.State, until: jax.Array) -> driver.State:
+    return _each(functools.partial(driver.take_steps, until=until), problem.plan, space, problem, state)
 
 
-@programs.jit("repair")
-def _finish(prepared: stages.Prepared, posed: stages.Posed, state: Any, repair: bool) -> stages.Outcome:
-    return _each(functools.partial(stages.finish, repair=repair), posed.problem.plan, prepared, posed, state)
+@programs.jit(donate="state")
+def _review(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> Any:
+    """The state after any audit that is due, and the outcome if it has ended."""
+
+    def review(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> Any:
+        state = driver.audit_if_due(prepared.space, posed.problem, state)
+        return state, stages.finish(prepared, posed, state, repair=False)
+
+    return _each(review, posed.problem.plan, prepared, posed, state)
+
+
+@programs.jit()
+def _repair(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> stages.Outcome:
+    return _each(stages.finish, posed.problem.plan, prepared, posed, state)
+
+
+def from_alpha(alpha: np.ndarray) -> Start:
+    """Every start has the form of one on a path, so that all share a program."""
+    return Start(alpha, alpha > 0, np.ones(1))
 
 
 class _Fetched(NamedTuple):
@@ -75,21 +90,71 @@ class Attempt(NamedTuple):
 class Resident:
     """Tasks are solved side by side: one on each block of rows, or all on the only one."""
 
-    def __init__(self, blocks: list[Any], rows: int, request: Request, dtype: Any, fits: int) -> None:
-        self._request, self._rows, self._dtype, self._width = request, rows, dtype, blocks[0].shape[1]
-        kernel, packing = request.kernel, request.packing
-        self._centres = packing.centres(blocks, kernel, dtype)
-        X = packing.stack(blocks, rows, dtype, self._centres)
-        careful = dtype == np.float64 and any(survey.has_long_rows(block, kernel, dtype) for block in blocks)
-        used = padded([np.ones(block.shape[0], bool) for block in blocks], rows, bool)
+    def __init__(
+        self, blocks: list[Any], rows: int, shape: Shape, request: Request, dtype: Any, fits: int, *, final: bool,
+        used: np.ndarray | None = None,
+    ) -> None:  # fmt: skip
+        """Blocks of at most `rows` are padded to `shape`. Unless the dtype is `final`, a fit may go on in a wider one.
+
+        `used` masks the rows of a single block.
+        """
+        self._request, self._rows, self._dtype, self._width = request, shape[0], dtype, blocks[0].shape[1]
+        self._final, packing = final, request.packing
+        form = forms.of(request.kernel, packing, blocks if used is None else [blocks[0][used]], dtype, final=final)
+        X, self._centres = packing.stack(blocks, shape, dtype, form.centres), form.centres
+        masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
         with packing.computing(dtype):
-            self.plan = dataclasses.replace(request.plan(X), centred=self._centres is not None, careful=careful)
-            self._prepared = _prepare(X, kernel.checked(X), used, self.plan, min(fits, 3))
+            self.plan = request.plan(packing.outline(rows, self._width, dtype))
+        inputs = X, form.kernel.checked(X), padded(masks, shape[0], bool), self.plan
+        self._prepare = functools.partial(_prepare, *inputs, min(fits, 3), form.centred, form.careful)
+        self._prepared: Any = None
+        self._preparing = threading.Lock()
         self._step_work = 256 * rows * (min(X.shape[1], 1024) + 32)
 
+    def solve(self, many: FitLane, progress: Progress, jobs: int) -> stages.Outcome:
+        """The outcome of each of a list of lanes, which are padded like the rows."""
+        plan, count, tol = self.plan, len(many.y), float(many.tol[0])
+        many = many._replace(start=jax.tree.map(self._in_own_dtype, many.start))
+
+        def rehearse() -> None:
+            prepared = self._prepare() if self._prepared is None else self._prepared
+            posed, state = _begin(prepared, many, plan)
+            state = _take_steps(
+                prepared.space, posed.problem, memory.allocated(state, count, outline=True), np.int32(0)
+            )
+            _review(prepared, posed, state)
+
+        def advance(last: tuple[driver.State, Any], until: int) -> Slice:
+            state = last[0]
+            while True:
+                state = _take_steps(self._prepared.space, posed.problem, state, np.int32(until))
+                state, outcome = _review(self._prepared, posed, state)
+                if not (running := np.asarray(state.status) == driver.RUNNING).any():
+                    return Slice((state, outcome), 1)
+                if (np.asarray(state.steps)[running] >= until).all():
+                    break
+            # The violation falls about geometrically from 2 to tol.
+            worst = float(np.clip(np.asarray(state.violation)[running].max(), tol, 1e30))
+            done = np.clip(np.log(2 / worst) / np.log(max(2 / tol, 2)), 0, 0.99)
+            return Slice((state, None), float(done), f"violation {worst:.1e}")
+
+        with self._request.packing.computing(self._dtype), compiled.expecting(rehearse):
+            with self._preparing:
+                if self._prepared is None:
+                    self._prepared = self._prepare()
+                    del self._prepare
+            posed, state = _begin(self._prepared, many, plan)
+            in_turn = count // plan.hardware.side_by_side(count)
+            first = 16 * plan.method.AUDIT_PERIOD // in_turn
+            start = memory.allocated(state, count), None
+            state, outcome = progress.drive(advance, start, jobs, self._step_work * in_turn, first)
+            # Few fits need their model repaired, so that is compiled apart. One that stalls may go on in a wider dtype.
+            endings = set(np.asarray(outcome.fit.status).tolist())
+            repair = Status.MAX_STEPS in endings or (Status.STALLED in endings and self._final)
+            return _repair(self._prepared, posed, state) if repair and not plan.hard else outcome
+
     def attempt(self, tasks: list[Task], start: Start | None, limit: int, progress: Progress, jobs: int) -> Attempt:
-        request, dtype, plan = self._request, self._dtype, self.plan
-        costs = padded([task.cost for task in tasks], self._rows, np.float64)
+        dtype, costs = self._dtype, padded([task.cost for task in tasks], self._rows, np.float64)
         weights = padded(list(costs), self._rows, dtype)
         # A weight that float32 rounds to zero would drop its row unnoticed.
         if np.count_nonzero(weights) != np.count_nonzero(costs):
@@ -98,31 +163,12 @@ class Resident:
             y=padded([task.y for task in tasks], self._rows, dtype),
             C=np.ones(1, dtype),
             weights=weights,
-            tol=np.full(1, request.tol, dtype),
+            tol=np.full(1, self._request.tol, dtype),
             max_steps=np.full(1, min(limit, 2**31 - 1), np.int32),
-            start=jax.tree.map(self._in_own_dtype, start),
+            start=start,
             excess=(costs - weights).astype(dtype) if dtype == np.float32 else None,
         )
-
-        def advance(state: Any, until: int) -> Slice:
-            state, violation = _advance(self._prepared, posed, state, np.int32(until))
-            if not np.any(np.asarray(state.status) == RUNNING):
-                return Slice(state, 1)
-            # The violation falls about geometrically from 2 to tol.
-            worst = max(request.tol, float(np.asarray(violation).max()))
-            done = np.clip(np.log(2 / worst) / np.log(max(2 / request.tol, 2)), 0, 0.99)
-            return Slice(state, float(done), f"violation {worst:.1e}")
-
-        with request.packing.computing(dtype):
-            posed, state = _begin(self._prepared, many, plan)
-            in_turn = len(tasks) // plan.hardware.side_by_side(len(tasks))
-            first = 16 * plan.method.AUDIT_PERIOD // in_turn
-            state = progress.drive(advance, state, jobs, self._step_work * in_turn, first)
-            outcome = _finish(self._prepared, posed, state, repair=False)
-            # Few fits need their model repaired, so it is compiled apart. One that stalls in float32 will go on.
-            endings = set(np.asarray(outcome.fit.status).tolist())
-            if Status.MAX_STEPS in endings or (Status.STALLED in endings and dtype == np.float64):
-                outcome = _finish(self._prepared, posed, state, repair=True)
+        outcome = self.solve(many, progress, jobs)
         found = jax.tree.map(np.asarray, _Fetched(*(getattr(outcome.fit, name) for name in _Fetched._fields)))
         scores, fault = np.asarray(outcome.scores), np.asarray(outcome.fault).max()
         return Attempt([self._solution(found, scores, k, task) for k, task in enumerate(tasks)], fault, outcome.fit)

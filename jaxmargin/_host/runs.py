@@ -14,27 +14,36 @@ from .._matrices.kernels import LINEAR
 from .._matrices.rows import Rows
 from .._online import epochs
 from .._online.epochs import UNLIMITED, RunLane, RunPlan
+from .._online.orders import Rectangle
 from .._online.result import PerceptronResult
 from . import packing
 from .progress import Progress, Slice
-from .sizes import padded, size_class
+from .sizes import padded, rung, size_class
+
+# Size classes. Random orders need the first two, which are where the rounds of their network change.
+_ROWS = 2**8, 2**12, 2**16
 
 
 @programs.jit("plan")
-def _advance(X: Rows, steps: Any, state: Any, seed: Any, limits: Any, plan: RunPlan) -> Any:
+def _advance(X: Rows, steps: Any, state: Any, seed: Any, limits: Any, live: Rectangle, plan: RunPlan) -> Any:
     """A state is a run and whether it has ended. `limits` are the first epoch, how many to play, and the updates."""
     key, X = None if seed is None else jax.random.key(seed), jax.tree.map(lambda leaf: leaf[0], X)
 
     def play(lane: Any) -> Any:
         steps, (before, ended) = lane
         left = limits[2] - before.mistakes.astype(jnp.int32) if plan.until_clean else UNLIMITED
-        inputs = RunLane(jnp.sign(steps), jnp.abs(steps), steps != 0, key, limits[1], left, before, limits[0])
+        inputs = RunLane(jnp.sign(steps), jnp.abs(steps), steps != 0, key, limits[1], left, before, limits[0], live)
         run = epochs.run(X, LINEAR, inputs, plan)[0]
         over = (run.status == int(Status.INVALID_INPUT)) | (plan.until_clean & (run.ok | (left == 0)))
         # A lane that has ended rides along with the others, but keeps the result that it ended with.
         return loops.select(ended, before, run), ended | over
 
     return lanes.map_lanes(play, (steps, state), lanes.count(steps))
+
+
+def _shuffled_rows(rows: int) -> int:
+    """The rows and the padding that are put in random order. Every seeded result depends on this number."""
+    return size_class(rows, rows, least=64) if rows <= 512 else round_up(rows - 64, 1 << (rows.bit_length() - 4)) + 64
 
 
 def play(
@@ -52,12 +61,17 @@ def play(
 
     Without a `seed` the rows are taken in order. With `max_updates`, a run also ends at that or at a clean pass.
     """
-    packed, rows, dtype = packing.choose(X, LINEAR, bias=False, once=True), size_class(X.shape[0]), X.dtype.type
+    packed, dtype = packing.choose(X, LINEAR, bias=False, once=True).for_one_pass(), X.dtype.type
     average, count, passes = start.sums is not None, len(start), min(passes, int(UNLIMITED))
     updates = UNLIMITED if max_updates is None else min(max_updates, int(UNLIMITED))
+    visited = X.shape[0] if seed is None else _shuffled_rows(X.shape[0])
     with packed.computing(dtype):
-        placed = jax.device_put(packed.stack([X], rows, dtype))
         plan = RunPlan(max_updates is not None, bias, average, False, 0, hardware.current())
+        # A CPU never touches the padding, but any other device must be sent it.
+        spare = _ROWS[-1] if plan.hardware.visits_rows else plan.hardware.spare_entries // X.shape[1]
+        rows = rung(visited, _ROWS[seed is None :], spare) or size_class(visited, spare, least=_ROWS[0])
+        placed = jax.device_put(packed.stack([X], (rows, packed.padded_width(rows, X.shape[1], 16)), dtype))
+    live = Rectangle._make(map(np.int32, Rectangle.of(visited)))
 
     def learn(models: np.ndarray) -> Any:
         def pick(leaf: np.ndarray) -> np.ndarray:
@@ -66,7 +80,7 @@ def play(
         def advance(state: Any, until: int) -> Slice:
             played, until = state[0], min(until, passes)
             limits = np.array([played, until - played, updates], np.int32)
-            run, ended = _advance(placed, signed, state[1], seed, limits, plan)
+            run, ended = _advance(placed, signed, state[1], seed, limits, live, plan)
             return Slice((until, (run, ended)), 1 if np.asarray(ended).all() else until / passes)
 
         first = jax.tree.map(pick, start).resumed(dtype, average), np.zeros(len(models), bool)
@@ -74,7 +88,7 @@ def play(
         with packed.computing(dtype, x64=True):
             signed = padded([steps(k) for k in models], rows, dtype)
             signed = jax.device_put(signed) if passes > 1 else signed
-            work = 32 * rows * (min(placed.shape[1], 1024) + 32)
+            work = 32 * X.shape[0] * (min(placed.shape[1], 1024) + 32)
             return jax.tree.map(np.asarray, progress.drive(advance, (0, first), len(models), work, 64)[1][0])
 
     def joined(*parts: np.ndarray) -> np.ndarray:

@@ -2,24 +2,26 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from .._backend import hardware, lanes, programs
 from .._backend.hardware import Hardware
-from .._backend.indexing import tiles_in
+from .._backend.indexing import round_up, tiles_in
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .._models import Separator
-from . import packing, survey
-from .sizes import padded, size_class
+from . import forms, packing, survey
+from .sizes import padded, rung, size_class
 
 # Entries of new rows, and kernel values, in one call: the first bounds memory and the second the wait.
 _CHUNK_ENTRIES = 2**24
 _CHUNK_WORK = 2**35
 _NEGLIGIBLE = 1e-4
+# Size classes, whose padding is skipped.
+_VECTORS, _NEW_ROWS = (2**9, 2**12, 2**15, 2**18), (2**4, 2**7, 2**11, 2**14)
 
 
 def scorer(
@@ -47,63 +49,74 @@ def linear_scores(X: Any, w: np.ndarray) -> np.ndarray:
 
 
 @programs.jit("hardware", "careful")
-def _sums(kernel: BaseKernel, vectors: Rows, coef: Any, new: Rows, hardware: Hardware, careful: bool) -> jax.Array:
+def _sums(
+    kernel: BaseKernel, vectors: Rows, coef: Any, lengths: Any, new: Rows, count: Any, hardware: Hardware, careful: bool
+) -> jax.Array:
     def one_group(group: Any) -> jax.Array:
-        coef, vectors, new = group
-        return Separator(kernel, coef, 0).sums(vectors, new, hardware, careful)
+        coef, vectors, length, new = group
+        return Separator(kernel, coef, 0).sums(vectors, new, hardware, careful=careful, live=(length, count))
 
-    return lanes.map_lanes(one_group, (coef, vectors, new), 1)
+    return lanes.map_lanes(one_group, (coef, vectors, lengths, new), 1)
+
+
+class _Placed(NamedTuple):
+    form: forms.Form
+    # The first arguments of `_sums`.
+    model: tuple[BaseKernel, Rows, jax.Array, jax.Array]
 
 
 class _OnDevice:
     def __init__(self, kernel: BaseKernel, vectors: Any, coef: np.ndarray, groups: list[Any], dtype: Any) -> None:
         self._kernel, self._vectors, self._coef, self._groups, self._dtype = kernel, vectors, coef, groups, dtype
-        self._placed: dict[Any, Any] = {}
+        self._placed: dict[Any, _Placed | None] = {}
 
     @functools.cached_property
     def _packing(self) -> packing.Packing:
         return packing.choose(self._vectors, self._kernel, bias=False)
 
-    @functools.cached_property
-    def _centres(self) -> list[np.ndarray] | None:
-        return self._packing.centres([self._vectors], self._kernel, np.float32)
+    def _size_class(self, rows: int, ladder: tuple[int, ...], entries: int) -> int:
+        """For rows with so many `entries` each that are touched even if they are padding."""
+        device = hardware.current()
+        # Sparse rows are all visited, but the empty ones quickly.
+        skipped = self._packing.outline(1, 1, np.float32).dense and self._kernel.takes_zero_rows
+        coarse = rung(rows, ladder, 16 * device.spare_entries // entries if skipped and device.visits_rows else 128)
+        return coarse or round_up(size_class(rows, 1024), min(512, size_class(rows, rows)))
 
-    @functools.cached_property
-    def _careful(self) -> bool:
-        """Whether some support vector is too far from the others for float32, or even for products in float64."""
-        return survey.has_long_rows(self._vectors, self._kernel, np.float32, self._centres[0] if self._centres else 0)
-
-    def _stack(self, blocks: list[Any], rows: int, dtype: Any) -> Rows:
-        centres = self._centres * len(blocks) if dtype == np.float32 and self._centres else None
-        return self._packing.stack(blocks, rows, dtype, centres)
-
-    def _place(self, dtype: Any) -> tuple[BaseKernel, Any, Any]:
-        if dtype not in self._placed:
-            blocks = [self._vectors[group] for group in self._groups]
-            rows = size_class(max(block.shape[0] for block in blocks))
-            coef = self._coef
-            # Many coefficients at one bound are rounded the same way, which adds up. What they lose is summed too.
-            with np.errstate(over="ignore", invalid="ignore"):
-                if np.abs(lost := coef - coef.astype(dtype)).sum(axis=0).max() > _NEGLIGIBLE:
-                    coef = np.c_[coef, lost]
-            coef = np.stack([padded(list(coef[group].T), rows, dtype).T for group in self._groups])
-            vectors = self._stack(blocks, rows, dtype)
-            self._placed[dtype] = jax.device_put((self._kernel.checked(vectors), vectors, coef))
-        return self._placed[dtype]
+    def _place(self, dtype: Any) -> _Placed | None:
+        """None if some support vector is too far from the others for this dtype, and a wider one can follow."""
+        form = forms.of(self._kernel, self._packing, [self._vectors], dtype, final=True)
+        if dtype == np.float32 and form.careful:
+            return None
+        blocks = [self._vectors[group] for group in self._groups]
+        lengths, coef = np.array([block.shape[0] for block in blocks], np.int32), self._coef
+        # Many coefficients at one bound are rounded the same way, which adds up. What they lose is summed too.
+        with np.errstate(over="ignore", invalid="ignore"):
+            if np.abs(lost := coef - coef.astype(dtype)).sum(axis=0).max() > _NEGLIGIBLE:
+                coef = np.c_[coef, lost]
+        rows = self._size_class(int(lengths.max()), _VECTORS, len(blocks) * coef.shape[1])
+        coef = np.stack([padded(list(coef[group].T), rows, dtype).T for group in self._groups])
+        shape = rows, self._packing.padded_width(rows, self._vectors.shape[1], 32)
+        vectors = self._packing.stack(blocks, shape, dtype, form.centres and form.centres * len(blocks))
+        return _Placed(form, jax.device_put((form.kernel.checked(vectors), vectors, coef, lengths)))
 
     def __call__(self, X: Any) -> np.ndarray:
         width, outputs = self._packing.row_entries(X), len(self._groups) * self._coef.shape[1]
         work = _CHUNK_WORK * hardware.current().pace
         most = max(256, min(_CHUNK_ENTRIES // max(width, outputs), work // (len(self._coef) * (width + 64))))
-        size = tiles_in(X.shape[0], tiles_in(X.shape[0], most))
+        size = tiles_in(X.shape[0], tiles_in(X.shape[0], min(most, _NEW_ROWS[-1] * hardware.current().pace)))
         chunks = [X] if size == X.shape[0] else [X[start : start + size] for start in range(0, X.shape[0], size)]
-        return np.concatenate([self._chunk(chunk, size) for chunk in chunks], axis=1, dtype=np.float64)
+        return np.concatenate([self._chunk(chunk, size, outputs) for chunk in chunks], axis=1, dtype=np.float64)
 
-    def _chunk(self, X: Any, size: int) -> np.ndarray:
-        rows = 1 if size == 1 else size_class(size, least=16)
-        for dtype in (np.float32, np.float64) if self._dtype == np.float32 and not self._careful else (np.float64,):
+    def _chunk(self, X: Any, size: int, outputs: int) -> np.ndarray:
+        for dtype in (np.float32, np.float64) if self._dtype == np.float32 else (np.float64,):
             with self._packing.computing(dtype):
-                sums = _sums(*self._place(dtype), self._stack([X], rows, dtype), hardware.current(), self._careful)
+                if dtype not in self._placed:
+                    self._placed[dtype] = self._place(dtype)
+                if (placed := self._placed[dtype]) is None:
+                    continue
+                shape = self._size_class(size, _NEW_ROWS, outputs), placed.model[1].shape[1]
+                new = self._packing.for_one_pass().stack([X], shape, dtype, placed.form.centres)
+                sums = _sums(*placed.model, new, np.int32(X.shape[0]), hardware.current(), placed.form.careful)
             found = np.asarray(sums)[:, : X.shape[0]]
             if np.isfinite(found).all():
                 models = self._coef.shape[1]

@@ -8,21 +8,30 @@ import numpy as np
 from .._backend.indexing import round_up
 
 
-def size_class(size: int, least: int = 64) -> int:
-    if size <= 512:
-        return max(least, 1 << (size - 1).bit_length())
-    # The offset keeps round numbers away from the edges, and rows of a matrix out of one cache set.
-    return round_up(size - 64, 1 << (size.bit_length() - 4)) + 64
+def size_class(size: int, spare: int, least: int = 16, finest: int = 8) -> int:
+    """`size`, rounded up to a power of two, or to a finer step if that could add more than `spare`.
+
+    There are never more than `finest` steps from one power of two to the next.
+    """
+    if size <= least:
+        return least
+    octave = 1 << ((size - 1).bit_length() - 1)
+    return round_up(size, max(min(octave, 1 << (max(spare, 1).bit_length() - 1)), octave // finest))
 
 
-def shared_classes(sizes: list[int]) -> list[int]:
-    """A padded size for each of many problems, from a few that are each twice the next."""
+def rung(size: int, ladder: Sequence[int], spare: int) -> int | None:
+    """For padding that is skipped: the next size on a coarse `ladder`, unless that would add more than `spare`."""
+    return next((step for step in ladder if size <= step <= size + spare), None)
+
+
+def shared_sizes(sizes: list[int]) -> list[int]:
+    """For each of many problems, the size to plan it for. There are few of those, each about twice the next."""
     largest = max(sizes)
     halvings = [(largest // size).bit_length() - 1 for size in sizes]
     tops = {
         level: max(size for size, own in zip(sizes, halvings, strict=True) if own == level) for level in set(halvings)
     }
-    return [size_class(max(tops[level], min(largest, 256))) for level in halvings]
+    return [max(tops[level], min(largest, 256)) for level in halvings]
 
 
 def padded(vectors: Sequence[Any], length: int, dtype: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from . import pairs
 from .fits import Workspace
 from .progress import Progress
 from .scoring import scorer
-from .sizes import shared_classes
+from .sizes import shared_sizes
 from .tasks import Request, Solution, Task
 
 
@@ -59,7 +59,7 @@ def held_out_scores(
     """For each split, scores indexed by C, test row and pair; and the worst status at each C."""
     used, rising = np.any([split.weights > 0 for split in splits], axis=0), np.argsort(Cs)
     members = [pairs.pair_rows(labels, used, pair) for pair in pairs.class_pairs(labels.max() + 1)]
-    sizes = shared_classes([max(len(rows), 1) for rows, _ in members])
+    sizes = shared_sizes([max(len(rows), 1) for rows, _ in members])
     scores = [np.empty((len(Cs), len(split.test), len(members))) for split in splits]
     statuses = np.full(len(Cs), int(Status.CONVERGED))
     for p, ((rows, y), size) in enumerate(zip(members, sizes, strict=True)):

@@ -49,10 +49,9 @@ def has_far_column(X: Any) -> bool:
     return bool((np.abs(low + high) / 8 > high - low).any())
 
 
-def centre_of(X: Any) -> np.ndarray:
-    """In the dtype of the rows, so that subtracting it takes no conversion."""
+def centre_of(X: Any, dtype: Any) -> np.ndarray:
     # Any point among the rows will do, so long ones are sampled thinly.
-    sample = dense(sample_of(X)[:: 1 + min(X.shape[1] // 256, 15)])
+    sample = dense(sample_of(X)[:: 1 + min(X.shape[1] // 256, 15)]).astype(dtype, copy=False)
     return rows.centre_of(sample, np.ones(len(sample), bool))
 
 
@@ -64,7 +63,9 @@ def has_long_rows(X: Any, kernel: BaseKernel, dtype: Any, centre: Any = 0) -> bo
     with np.errstate(over="ignore", invalid="ignore"):
         if scipy.sparse.issparse(X):
             longest = X.astype(np.float64).power(2).sum(axis=1).max() * np.max(scales)
-        elif np.ndim(centre) == 0 and np.float64(max(X.max(), -X.min())) ** 2 * X.shape[1] * np.max(scales) < limit:
+        elif (np.maximum(X.max(), -X.min()) + np.abs(np.float64(centre)).max()) ** 2 * X.shape[1] * np.max(
+            scales
+        ) < limit:
             return False
         else:
             scales = np.full(X.shape[1], scales, np.float64)

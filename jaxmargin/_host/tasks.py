@@ -7,12 +7,18 @@ import jax
 import numpy as np
 
 from .._backend import hardware
+from .._backend.indexing import round_up
 from .._checks.status import Status
+from .._matrices.gram import live_tile
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import DenseRows, Rows
 from .._qp.problem import FitPlan
 from .._svm.plan import make_plan
-from .packing import Packing
+from .packing import Packing, Shape
+from .sizes import rung, size_class
+
+# Size classes for a method that skips the padding, and the entries of it that may still be copied.
+_SKIPPED, _SKIPPED_ENTRIES = (2**12, 2**13, 2**15, 2**17, 2**18, 2**19), 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,17 +32,39 @@ class Request:
     solver: str = "auto"
     max_steps: int | None = None
     memory: int | None = None
+    bias: bool = True
 
     def plan(self, X: Rows) -> FitPlan:
-        return make_plan(X, self.kernel, self.solver, bias=True, hard=self.hard, memory=self.memory)
+        plan = make_plan(X, self.kernel, self.solver, bias=self.bias, hard=self.hard, memory=self.memory)
+        return dataclasses.replace(plan, staged=True)
+
+    def size_class(self, rows: int, width: int, fits: int, *, crowded: bool = False) -> Shape:
+        """The shape to pad a block to, for so many `fits` on it. A `crowded` one is solved with many others."""
+        X = self.packing.outline(rows, width, np.float32)
+        with self.packing.computing(np.float32):
+            plan = self.plan(X)
+        method, spare = plan.method, plan.hardware.spare_entries
+        if rows <= plan.hardware.whole_problem:
+            padded = size_class(rows, rows, least=64 if crowded else 128)
+        elif method.skips_padding(X, self.kernel, plan, fits):
+            padded = rung(rows, _SKIPPED, _SKIPPED_ENTRIES // width) or size_class(rows, 0, finest=4)
+            padded = round_up(padded, live_tile(padded))
+        elif method.stores_gram(X, plan, fits) or not self.kernel.takes_features:
+            # The offset keeps the rows of a matrix out of one cache set.
+            padded = size_class(rows - 64, 2 * spare // rows, least=512) + 64
+        else:
+            padded = size_class(rows, spare // (self.packing.row_entries(X) + 32))
+        # Next to an exponential a few features cost little, and in a matrix that is computed once, many do.
+        features = min(spare // padded, 16) if self.kernel.explicit else max(spare // padded, 16)
+        return padded, self.packing.padded_width(padded, width, features)
 
     def side_by_side(self, rows: int, width: int, *, own_rows: bool) -> int:
         """How many tasks of this shape to solve in one call."""
-        shape = rows, self.packing.width(rows, width)
         with self.packing.computing(np.float32):
-            plan = self.plan(DenseRows(jax.ShapeDtypeStruct(shape, np.float32)))
+            plan = self.plan(self.packing.outline(rows, width, np.float32))
         # There must be room for them in float64 too.
-        return plan.lanes_at_once(DenseRows(jax.ShapeDtypeStruct(shape, np.float64)), 1, own_rows=own_rows)
+        padded = DenseRows(jax.ShapeDtypeStruct(self.size_class(rows, width, 1), np.float64))
+        return plan.lanes_at_once(padded, 1, own_rows=own_rows)
 
     def job_bytes(self, rows: int) -> int:
         return min(8 * rows**2, self.memory or hardware.current().memory)

@@ -1,28 +1,29 @@
 """Recomputed Gram rows, kept for the variables that are likely to move again."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._backend import indexing, loops
-from .._backend.numerics import matmul
+from .._backend import fusing, indexing, loops, single_kernel
+from .._backend.memory import Unwritten
+from .._backend.shards import UNSHARDED
 from .gram import Gram
 
-# `spare` says how readily a slot is given away: it counts the rounds since its variable reached a bound. A free
-# variable's row is never evicted. When there are more of them than slots, they are visited in a cycle, and
-# replacing any would only make every look-up miss.
-_KEEP, _SETTLED, _EMPTY = 0, 1, 2**24
 # A variable that went straight to a bound seldom moves again. Its row is worth writing only at this cost.
 _DEAR_ENTRY = 300
+# The order in which a working set is listed, from last to first.
+_HIT, _IDLE, _SPARE, _SETTLED, _FREE = range(5)
 
 
 class RowCache(NamedTuple):
-    values: jax.Array
+    # A line for each tile of each slot. Where fewer tiles are live, there is room for more slots.
+    values: Any
     owner: jax.Array
+    # How readily each slot is given away: the rounds since its variable was last seen at a bound.
     spare: jax.Array
-    # One more than the slot of each of this shard's rows, so that zero means none.
+    # For each of this shard's rows, the slot that it was last given.
     slot_of: jax.Array
 
 
@@ -35,76 +36,75 @@ def slots_for(gram: Gram, memory: int) -> int:
     # Up to a share of the rows, which is larger where a miss is dearer and the whole is small.
     share = max(whole // (4 if cost > 32 else 6), min(whole * 2 // 5, cost * 2**17), 2**24)
     slots = min(min(memory, share, max(2**29, cost * 2**22)) // row_bytes, gram.size)
-    return slots if slots >= 2 * gram.tile_rows else 0
+    return slots if slots >= gram.tile_rows else 0
 
 
-def empty(gram: Gram, slots: int) -> RowCache:
-    rows = gram.diagonal.shape[0]
-    return RowCache(
-        values=jnp.zeros((slots, rows), gram.diagonal.dtype),
-        owner=jnp.full(slots, gram.size, jnp.int32),
-        spare=jnp.full(slots, _EMPTY, jnp.float32),
-        slot_of=jnp.zeros(rows, jnp.int32),
-    )
+def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
+    rows, dtype = gram.diagonal.shape[0], gram.diagonal.dtype
+    shape = slots * rows // gram.tile_columns, gram.tile_columns
+    most = slots if gram.live_tiles is None else min(4 * slots, rows // 2)
+    values = Unwritten(shape, dtype) if unwritten else jnp.zeros(shape, dtype)
+    owner = jnp.full(max(most, slots), gram.size, jnp.int32)
+    usable = jnp.arange(len(owner), dtype=jnp.int32) < shape[0] // _tiles(gram)
+    return RowCache(values, owner, jnp.where(usable, jnp.float32(jnp.inf), -jnp.inf), jnp.zeros(rows, jnp.int32))
+
+
+def _tiles(gram: Gram) -> Any:
+    return 1 if gram.live_tiles is None else gram.live_tiles
 
 
 def add_product(
-    gram: Gram,
-    cache: RowCache,
-    scores: jax.Array,
-    ids: jax.Array,
-    factors: jax.Array,
-    free: jax.Array,
-    urgency: jax.Array,
+    gram: Gram, cache: RowCache, scores: jax.Array, ids: jax.Array, factors: jax.Array, free: jax.Array
 ) -> tuple[jax.Array, RowCache]:
-    """`gram.add_product`, reading the rows that are cached and keeping the others.
+    """`gram.add_product`, reading the rows that are cached and keeping the others. `free` marks `ids`.
 
-    `free` marks `ids`. A tile costs the same however empty it is, so the last is filled with the rows of
-    highest `urgency` that are not cached yet.
+    A free variable's row is never evicted. When there are more of them than slots, they are visited in a cycle, and
+    replacing any would only make every look-up miss.
     """
-    shards, size, nowhere = gram.shards, gram.tile_rows, cache.owner.shape[0]
-    slots = shards.take(cache.slot_of, ids) - 1
-    hit = slots >= 0
-    scores = gram.hardware.add_rows(scores, cache.values, jnp.maximum(slots, 0), jnp.where(hit, factors, 0))
-    readiness = jnp.where(free, _KEEP, _SETTLED).astype(jnp.float32)
-    spare = jnp.where(cache.spare > _KEEP, cache.spare + 1, _KEEP)
-    spare = spare.at[jnp.where(hit, slots, nowhere)].set(readiness, mode="drop")
+    shards, size, slots = gram.shards, len(ids), len(cache.owner)
+    tiles, width = _tiles(gram), gram.tile_columns
+    held, moved = shards.take(cache.slot_of, ids), factors != 0
+    hit = (indexing.take(cache.owner, held) == ids) | (ids == gram.size)
+    # A tile costs the same however empty it is, so the last is filled with rows that have not moved yet.
+    ranks = jnp.where(hit, jnp.where(moved, _HIT, _IDLE), jnp.where(moved, jnp.where(free, _FREE, _SETTLED), _SPARE))
+    # With nothing to leave out, XLA would compile a sort instead of calling its own top_k.
+    ranks, order = lax.top_k(jnp.append(ranks.astype(jnp.float32), -1), size)
+    hits, misses = fusing.tallies(ranks == _HIT, ranks > _SPARE)
 
-    missed = ~hit & (factors != 0)
-    room = -jnp.sum(missed, dtype=jnp.int32) % size
-    urgency = shards.put(jnp.where(cache.slot_of > 0, -jnp.inf, urgency), jnp.where(missed, ids, gram.size), -jnp.inf)
-    extra = loops.cond(room > 0, lambda: shards.top(urgency, size), lambda: jnp.full(size, gram.size, jnp.int32))
-    # The order in which rows get slots: free variables, the extra rows, variables at a bound.
-    wanted = jnp.concatenate(
-        [missed & free, (jnp.arange(size, dtype=jnp.int32) < room) & (extra < gram.size), missed & ~free]
+    places = jnp.arange(size, dtype=jnp.int32)
+    worthy = (ranks >= _SPARE) & ((ranks != _SETTLED) | (gram.entry_cost >= _DEAR_ENTRY))
+    admitted = worthy & (places < indexing.round_up(misses, gram.tile_rows))
+    # The last pass is filled up with the first row, which unlike an arbitrary one has been written.
+    found = jnp.where(places < hits, order[::-1], order[-1])
+    listed, targets = indexing.take(ids, order), jnp.where(admitted, UNSHARDED.top(cache.spare, size), slots)
+    seen = jnp.where((ranks < _SPARE) & (listed < gram.size), indexing.take(held, order), targets)
+    readiness = jnp.where(indexing.take(free, order), -jnp.inf, jnp.float32(0))
+    listed, targets, placed, seen, readiness, missed, lines, cached = fusing.once(
+        (
+            *(listed, targets, jnp.where(targets < slots, listed, gram.size), seen, readiness),
+            jnp.where(places < misses, indexing.take(factors, order), 0),
+            indexing.take(held, found) * tiles,
+            jnp.where(places < hits, indexing.take(factors, found), 0),
+        )
     )
-    places, count = indexing.compact_by_loop(wanted, size)
 
-    def listed(for_ids: jax.Array, for_extra: jax.Array, filler: int) -> jax.Array:
-        return jnp.concatenate([for_ids, for_extra, for_ids]).at[places].get(mode="fill", fill_value=filler)
+    def read(across: Any, scores: jax.Array) -> jax.Array:
+        own = indexing.tile(scores, across, width)
+        sums = indexing.add_first_rows(own, cache.values, lines + across, cached, hits, single_kernel.while_loop)
+        return indexing.put_tile(scores, across, sums)
 
-    nothing = jnp.zeros(size, jnp.float32)
-    ids, factors = listed(ids, extra, gram.size), listed(factors, nothing.astype(factors.dtype), 0)
-    offers, offered = (
-        indexing.pad_rows(part, ids.shape[0]) for part in lax.top_k(spare, min(nowhere, slots.shape[0] + size))
-    )
-    admitted = (ids < gram.size) & (offers > _KEEP)
-    if gram.entry_cost < _DEAR_ENTRY:
-        admitted &= places < slots.shape[0] + size
-    targets = jnp.where(admitted, offered, nowhere)
+    def write(values: jax.Array, down: jax.Array, across: Any, rows: jax.Array) -> jax.Array:
+        def visit(place: jax.Array, values: jax.Array) -> jax.Array:
+            slot = indexing.at(targets, down * len(rows) + place)
 
-    def compute(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        scores, values = carry
-        rows = gram.rows(indexing.tile(ids, index, size))
+            def keep(_: jax.Array, values: jax.Array) -> jax.Array:
+                return indexing.put(values, slot * tiles + across, indexing.at(rows, place))
 
-        def keep(place: jax.Array, values: jax.Array) -> jax.Array:
-            return indexing.put(values, indexing.at(targets, index * size + place), indexing.at(rows, place))
+            # A loop of no steps, unlike a cond, leaves the cache in place.
+            return loops.fori_loop((slot < slots).astype(jnp.int32), keep, values)
 
-        values = loops.fori_loop(jnp.sum(indexing.tile(admitted, index, size), dtype=jnp.int32), keep, values)
-        return scores + matmul(indexing.tile(factors, index, size), rows), values
+        return loops.fori_loop(len(rows), visit, values, single_kernel.while_loop)
 
-    scores, values = loops.fori_loop(indexing.tiles_in(count, size), compute, (scores, cache.values))
-    evicted = cache.owner.at[targets].get(mode="fill", fill_value=gram.size)
-    slot_of = shards.put(shards.put(cache.slot_of, evicted, 0), jnp.where(admitted, ids, gram.size), targets + 1)
-    spare = spare.at[targets].set(listed(readiness, nothing + _SETTLED, 0), mode="drop")
-    return scores, RowCache(values, cache.owner.at[targets].set(ids, mode="drop"), spare, slot_of)
+    scores, values = gram.add_listed(gram.over_tiles(read, scores), listed, missed, misses, write, cache.values)
+    owner, spare = UNSHARDED.put(cache.owner, targets, listed), UNSHARDED.put(cache.spare + 1, seen, readiness)
+    return scores, RowCache(values, owner, spare, shards.put(cache.slot_of, placed, targets))

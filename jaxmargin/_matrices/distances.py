@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._backend import indexing, loops
+from .._backend import fusing, indexing, loops
 from .._backend.numerics import epsilon
 
 _COLUMNS, _ENTRIES = 64, 2**22
@@ -43,15 +43,16 @@ def mended(
     long_left, long_right = left > longest(A.dtype), right > longest(A.dtype)
     unseen = gamma * fixed > -1.5 * math.log(epsilon(A)) + 64 * epsilon(A) * (left + right)
     size = max(1, min(_COLUMNS, B.shape[0], _ENTRIES // A.size))
-    columns, count = indexing.compact(jnp.any(long_left & long_right & ~unseen, axis=0), size)
 
-    def mend(index: jax.Array, distances: jax.Array) -> jax.Array:
-        chosen = indexing.tile(columns, index, size)
+    def mend(carry: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
+        _, waiting, distances = carry
+        # Columns that need no mending fill up, and come to no harm.
+        found, chosen = lax.top_k(waiting, size)
         direct = jnp.sum(jnp.reshape(scales, (1, 1, -1)) * (A[:, None] - indexing.take(B, chosen)[None]) ** 2, axis=2)
-        return distances.at[jnp.where(long_left, jnp.arange(len(A))[:, None], len(A)), chosen[None, :]].set(
-            direct, mode="drop"
-        )
+        exact = jnp.where(long_left & (found > 0)[None, :], direct, indexing.take(distances.T, chosen).T)
+        distances = distances.at[:, chosen].set(exact, unique_indices=True, wrap_negative_indices=False)
+        return found[-1] > 0, jnp.where(jnp.arange(len(waiting), dtype=jnp.int32) > chosen[-1], waiting, 0), distances
 
-    return loops.fori_loop(indexing.tiles_in(count, size), mend, fixed) + jnp.where(
-        jnp.isfinite(fixed), rough - fixed, 0
-    )
+    (waiting,) = fusing.maxima(long_left & long_right & ~unseen)
+    exact = loops.while_loop(lambda carry: carry[0], mend, (jnp.bool(True), waiting.astype(jnp.float32), fixed))[2]
+    return exact + jnp.where(jnp.isfinite(fixed), rough - fixed, 0)

@@ -1,6 +1,7 @@
 """Sums of kernel values, Σ coef K(x, ·), in bounded memory and with bounded-memory gradients."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -31,6 +32,8 @@ class Terms(NamedTuple):
     wanted: jax.Array | None = None
     # Whether the sums must be accurate for rows that lie far from the others.
     careful: bool = True
+    # If given, how many of the rows and of the new rows are not padding. Those are finite, and all of them are read.
+    live: tuple[jax.Array, jax.Array] | None = None
 
 
 def _tile_shape(train_rows: int, new_rows: Any, itemsize: int, hardware: Hardware) -> tuple[int, int]:
@@ -59,14 +62,41 @@ def _product_in_runs(values: jax.Array, factors: jax.Array) -> jax.Array:
     return jnp.einsum("nrk,rk...->rn...", values, factors, precision=PRECISION).sum(axis=0)
 
 
+def _tile_sums(terms: Terms, centre: Any, new: jax.Array, rows: jax.Array, factors: jax.Array, large: Any) -> jax.Array:
+    values = terms.kernel.about(centre, new, rows, careful=terms.careful)
+    plain = functools.partial(matmul, values, factors)
+    return loops.cond(large, lambda: _product_in_runs(values, factors), plain) if terms.careful else plain()
+
+
+def _is_large(coef: jax.Array) -> jax.Array:
+    return in_any_lane(jnp.linalg.norm(lax.stop_gradient(coef).ravel()) * epsilon(coef) > _FELT)
+
+
+def in_live_tiles(terms: Terms, X: jax.Array, centre: Any, X_new: jax.Array, hardware: Hardware) -> jax.Array:
+    """For `terms.live`. Tiles are small, since the last is mostly padding, and they divide the sizes."""
+    assert terms.live is not None
+    across, down = hardware.live_score_tile(len(X), len(X_new))
+    across, down, large = math.gcd(across, len(X)), math.gcd(down, len(X_new)), _is_large(terms.coef)
+    width, height = indexing.tiles_in(terms.live[0], across), indexing.tiles_in(terms.live[1], down)
+
+    def score_tile(row: jax.Array, scores: jax.Array) -> jax.Array:
+        new = indexing.tile(X_new, row, down)
+
+        def add(column: jax.Array, total: jax.Array) -> jax.Array:
+            rows, factors = (indexing.tile(part, column, across) for part in (X, terms.coef))
+            return total + _tile_sums(terms, centre, new, rows, factors, large)
+
+        return indexing.put_tile(scores, row, loops.fori_loop(width, add, jnp.zeros_like(scores[:down])))
+
+    return loops.fori_loop(height, score_tile, jnp.zeros((len(X_new), *terms.coef.shape[1:]), terms.coef.dtype))
+
+
 def in_tiles(terms: Terms, X: jax.Array, centre: Any, X_new: jax.Array, hardware: Hardware) -> jax.Array:
-    kernel, coef, support, wanted, careful = terms
+    coef, support, wanted = terms.coef, terms.support, terms.wanted
     rows, new_rows = X.shape[0], X_new.shape[0]
     across, down = _tile_shape(rows, new_rows, X.dtype.itemsize, hardware)
     train_tiles = hardware.compact(support, across)[0].reshape(-1, across)
-    nothing = jnp.zeros((down, *coef.shape[1:]), coef.dtype)
-
-    large = in_any_lane(jnp.linalg.norm(lax.stop_gradient(coef).ravel()) * epsilon(coef) > _FELT)
+    nothing, large = jnp.zeros((down, *coef.shape[1:]), coef.dtype), _is_large(coef)
 
     def rows_of(matrix: jax.Array, ids: jax.Array) -> jax.Array:
         # Padding repeats a real row, on which any kernel is defined.
@@ -78,9 +108,7 @@ def in_tiles(terms: Terms, X: jax.Array, centre: Any, X_new: jax.Array, hardware
         @jax.checkpoint
         def part(ids: jax.Array) -> jax.Array:
             def sums() -> jax.Array:
-                values, factors = kernel.about(centre, B, rows_of(X, ids), careful=careful), UNSHARDED.take(coef, ids)
-                plain = functools.partial(matmul, values, factors)
-                return loops.cond(large, lambda: _product_in_runs(values, factors), plain) if careful else plain()
+                return _tile_sums(terms, centre, B, rows_of(X, ids), UNSHARDED.take(coef, ids), large)
 
             return _unless_padding(ids, rows, sums, nothing)
 

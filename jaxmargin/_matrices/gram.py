@@ -5,19 +5,33 @@ Rows are named by ids that count through all shards. An id out of range is paddi
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._backend import indexing, loops
+from .._backend import fusing, indexing, loops
 from .._backend.hardware import Hardware
 from .._backend.numerics import matmul
-from .._backend.shards import Shards
+from .._backend.shards import UNSHARDED, Shards
 from .rows import Rows
 
+T = TypeVar("T")
+
 _STATIC = {"static": True}
+
+
+Then = Callable[[Any, jax.Array], Any]
+
+
+def as_they_are(kernel: Any, values: jax.Array) -> jax.Array:
+    return values
+
+
+def live_tile(rows: int) -> int:
+    """The columns in a tile, when only those before the padding are computed. `rows` must be a multiple of it."""
+    return 512 if rows <= 4096 else 1024 if rows <= 8192 else 2048
 
 
 class Rounding(NamedTuple):
@@ -34,15 +48,18 @@ class Rounding(NamedTuple):
     @classmethod
     def of(cls, kernel: Any, lengths: jax.Array, X: Rows) -> "Rounding":
         own = jnp.arange(len(lengths), dtype=jnp.int32)
-        prints = X.times(jnp.cos(jnp.arange(X.shape[1], dtype=X.dtype) * 1.7 + 0.4))
+        prints = X.times(jnp.asarray(np.cos(np.arange(X.shape[1]) * 1.7 + 0.4), X.dtype))
         slots = jax.lax.bitcast_convert_type(prints.astype(jnp.float32), jnp.uint32) % np.uint32(4 * len(own) + 1)
-        last = jnp.zeros(4 * len(own) + 1, jnp.int32).at[slots].max(own)[slots]
+        own, slots = fusing.once((own, slots.astype(jnp.int32)))
+        last = indexing.take(
+            jnp.zeros(4 * len(own) + 1, jnp.int32).at[slots].max(own, wrap_negative_indices=False), slots
+        )
         envelope, reach = kernel.envelope(lengths)
-        return cls(lengths, envelope, reach, jnp.where(prints[last] == prints, last, own))
+        return cls(lengths, envelope, reach, jnp.where(indexing.take(prints, last) == prints, last, own))
 
     def error_factors(self, coef: jax.Array) -> jax.Array:
         """Factors on independent errors that add up as those of `coef` do, with repeated rows taken together."""
-        together = jnp.zeros_like(coef).at[self.twins].add(coef)[self.twins]
+        together = indexing.take(jnp.zeros_like(coef).at[self.twins].add(coef, wrap_negative_indices=False), self.twins)
         return jnp.sqrt(jnp.abs(coef)) * jnp.sqrt(jnp.maximum(jnp.abs(coef), jnp.abs(together)))
 
 
@@ -51,10 +68,12 @@ class Gram:
     kernel: Any
     diagonal: jax.Array
     rounding: Rounding
-    # Whether the diagonal is exactly 1.
-    unit_diagonal: bool = dataclasses.field(metadata=_STATIC)
+    # Whether a row's distance from itself is taken as exactly 0.
+    exact_diagonal: bool = dataclasses.field(metadata=_STATIC)
     shards: Shards = dataclasses.field(metadata=_STATIC)
     hardware: Hardware = dataclasses.field(metadata=_STATIC)
+    # If given, the tiles of columns after so many are padding, and products leave their scores alone.
+    live_tiles: jax.Array | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def size(self) -> int:
@@ -63,11 +82,21 @@ class Gram:
     @property
     def tile_rows(self) -> int:
         """How many rows to handle at once: a power of two."""
+        if self.live_tiles is not None:
+            return 128
         fitting = self.hardware.tile_bytes // (self.diagonal.shape[0] * self.diagonal.dtype.itemsize)
         # Long rows need a wide tile to repay reading all of X.
         least = 64 if self.entry_cost > 32 else 16
         wanted = min(max(fitting, least), self.hardware.tile_rows, 2 * self.size)
         return 1 << (wanted.bit_length() - 1)
+
+    @property
+    def tile_columns(self) -> int:
+        return self.diagonal.shape[0] if self.live_tiles is None else live_tile(self.size)
+
+    def over_tiles(self, visit: Callable[[Any, T], T], start: T) -> T:
+        """Fold `visit(index, carry)` over the tiles of columns."""
+        return visit(0, start) if self.live_tiles is None else loops.fori_loop(self.live_tiles, visit, start)
 
     @property
     def entry_cost(self) -> int:
@@ -95,44 +124,71 @@ class Gram:
         """How many columns to take at once, for so many rows."""
         return self.diagonal.shape[0]
 
-    def part(self, ids: jax.Array) -> Callable[[jax.Array | None], jax.Array]:
-        """A function from `part_width` places, or None for all, to K[ids][:, places]. It needs no other shard."""
-        rows = self.rows(self._real(ids))
-        return lambda places: rows
+    def part(self, ids: jax.Array) -> Callable[..., Any]:
+        """A function from `part_width` places, the index of a tile, or None for all, to those columns of K[ids].
+
+        It needs no other shard. Its second argument, if any, is applied to the kernel and the values as they are made.
+        """
+
+        def at(places: jax.Array | None, then: Then = as_they_are) -> Any:
+            values = self.rows(self._real(ids))
+            return self.kernel.resolved(lambda kernel: then(kernel, values))
+
+        return at
 
     def add_product(self, scores: jax.Array, ids: jax.Array, factors: jax.Array) -> jax.Array:
         """`scores + factors @ K[ids, :]`, paying only for the factors that are not zero."""
-        size = self.tile_rows
-        places, count = self.hardware.compact(factors != 0, size)
-        ids = ids.at[places].get(mode="fill", fill_value=self.size)
-        factors = factors.at[places].get(mode="fill", fill_value=0)
+        places, count = self.hardware.compact(factors != 0, self.tile_rows)
+        listed = indexing.take(ids, jnp.where(places < len(ids), places, places[0])), UNSHARDED.take(factors, places)
+        return self.add_listed(scores, *fusing.once(listed), count)[0]
 
-        def add(index: jax.Array, total: jax.Array) -> jax.Array:
-            return total + matmul(indexing.tile(factors, index, size), self.rows(indexing.tile(ids, index, size)))
+    def add_listed(
+        self,
+        scores: jax.Array,
+        ids: jax.Array,
+        factors: jax.Array,
+        count: jax.Array,
+        keep: Callable[[Any, jax.Array, Any, jax.Array], Any] = lambda *_: None,
+        kept: Any = None,
+    ) -> tuple[jax.Array, Any]:
+        """`add_product` when only the first `count` factors are not zero.
 
-        return loops.fori_loop(indexing.tiles_in(count, size), add, scores)
+        It also folds `keep(kept, tile of rows, tile of columns, values)` over what it computes.
+        """
+        height, width = self.tile_rows, self.tile_columns
+
+        def add_rows(down: jax.Array, carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+            values_at = self.part(indexing.tile(ids, down, height))
+
+            def add_tile(across: Any, carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
+                values = values_at(None if self.live_tiles is None else across)
+                sums = indexing.tile(carry[0], across, width) + matmul(indexing.tile(factors, down, height), values)
+                return indexing.put_tile(carry[0], across, sums), keep(carry[1], down, across, values)
+
+            return self.over_tiles(add_tile, carry)
+
+        return loops.fori_loop(indexing.tiles_in(count, height), add_rows, (scores, kept))
 
     def add_full_product(self, scores: jax.Array, factors: jax.Array) -> jax.Array:
         """`scores + K @ factors`."""
         return self.add_product(scores, jnp.arange(self.size, dtype=jnp.int32), self.shards.gather(factors))
 
-    def rounded_part(self, ids: jax.Array) -> Callable[[Any], tuple[jax.Array, jax.Array]]:
-        """`part`, with the typical rounding error of each entry in units of epsilon."""
+    def rounded_part(self, ids: jax.Array) -> Callable[[Any, Callable[[jax.Array, jax.Array], T]], T]:
+        """`part`, which hands the values and the typical rounding error of each, in epsilons, to a function."""
         values_at, lengths = self.part(ids), self.rounding.lengths
-        own = self.shards.take_rows(lengths, ids)[:, None]
+        own = self.shards.take_rows(lengths, self._real(ids))
 
-        def at(places: Any) -> tuple[jax.Array, jax.Array]:
-            values = values_at(places)
-            errors = self.kernel.sensitivity(
-                values, own, (lengths if places is None else indexing.take_rows(lengths, places))[None, :]
-            )
-            return values, jnp.where(self._same(ids, places), values / 2, errors) if self.unit_diagonal else errors
+        def at(places: Any, then: Callable[[jax.Array, jax.Array], T]) -> T:
+            others = lengths if places is None else indexing.take_rows(lengths, places)
+
+            def with_errors(kernel: Any, values: jax.Array) -> T:
+                errors = kernel.sensitivity(values, own[:, None], others[None, :])
+                exact = self.exact_diagonal and kernel.shift_invariant
+                return then(values, jnp.where(self._same(ids, places), values / 2, errors) if exact else errors)
+
+            return values_at(places, with_errors)
 
         return at
-
-    def shared_part(self, scores: jax.Array) -> jax.Array:
-        """The error that all of a row's values have in common, through its own norm, per unit of its envelope."""
-        return jnp.abs(scores) / 2 if self.kernel.shift_invariant else jnp.zeros_like(scores)
 
     def stored(self) -> "Gram":
         """The same matrix, with every value computed now."""
@@ -146,7 +202,7 @@ class Gram:
 
     def _real(self, ids: jax.Array) -> jax.Array:
         """Padding repeats a real row, whose values are finite."""
-        return self.hardware.once(lambda: jnp.where(ids < self.size, ids, jnp.min(ids) % self.size))
+        return jnp.where(ids < self.size, ids, jnp.minimum(ids[0], self.size - 1))
 
     def _same(self, ids: jax.Array, places: jax.Array | None) -> jax.Array:
         places = jnp.arange(self.diagonal.shape[0], dtype=jnp.int32) if places is None else places

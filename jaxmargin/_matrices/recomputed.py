@@ -1,15 +1,16 @@
 """Gram matrices whose values are computed from the rows whenever they are needed."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._backend import indexing, loops
+from .._backend import fusing, indexing, loops
 from .._backend.shards import UNSHARDED, Shards
-from .gram import Gram
+from .gram import Gram, Then, as_they_are
 from .rows import DenseRows, Rows
 
 _LEAST_PART = 1024
@@ -18,6 +19,7 @@ _LEAST_PART = 1024
 class _Side(NamedTuple):
     """The rows along one side of a block."""
 
+    ids: jax.Array
     chosen: Any
     norms: Any = None
     original: Any = None
@@ -35,27 +37,37 @@ class OfPairs(Gram):
         return 10 * self.X.product_cost
 
     def _side(self, ids: jax.Array | None, shards: Shards = UNSHARDED) -> _Side:
-        return _Side(self.X.chosen(ids, shards))
+        return _Side(self._named(ids, shards), self.X.chosen(ids, shards))
 
-    def _values(self, left: _Side, right: _Side, same: jax.Array) -> jax.Array:
-        return self.kernel.between(left.chosen, right.chosen)
+    def _named(self, ids: jax.Array | None, shards: Shards) -> jax.Array:
+        """The ids of rows that are given by their ids, by their places in this shard, or as None for all of it."""
+        rows = self.diagonal.shape[0]
+        places = jnp.arange(rows, dtype=jnp.int32) if ids is None else ids
+        return places if shards == self.shards else places + self.shards.first_id(rows)
+
+    def _values(self, left: _Side, right: _Side, then: Then = as_they_are) -> Any:
+        return then(self.kernel, self.kernel.between(left.chosen, right.chosen))
 
     def rows(self, ids: jax.Array) -> jax.Array:
-        ids = self._real(ids)
-        return self._values(self._side(ids, self.shards), self._side(None), self._same(ids, None))
+        return self.part(ids)(None)
 
     def block(self, ids: jax.Array) -> jax.Array:
-        ids = self._real(ids)
-        side = self._side(ids, self.shards)
-        return self._values(side, side, ids[:, None] == ids[None, :])
+        side = self._side(self._real(ids), self.shards)
+        return self._values(side, side)
 
     def part_width(self, rows: int) -> int:
         return min(self.diagonal.shape[0], max(_LEAST_PART, self.hardware.tile_bytes // (256 * rows)))
 
-    def part(self, ids: jax.Array) -> Callable[[jax.Array | None], jax.Array]:
-        ids = self._real(ids)
-        side = self._side(ids, self.shards)
-        return lambda places: self._values(side, self._side(places), self._same(ids, places))
+    def part(self, ids: jax.Array) -> Callable[..., Any]:
+        side = self._side(self._real(ids), self.shards)
+
+        def at(places: jax.Array | None, then: Then = as_they_are) -> Any:
+            if places is None or places.ndim:
+                return self._values(side, self._side(places), then)
+            tile = functools.partial(indexing.tile, index=places, size=self.tile_columns)
+            return self._values(side, jax.tree.map(tile, self._side(None)), then)
+
+        return at
 
 
 @jax.tree_util.register_dataclass
@@ -72,35 +84,40 @@ class OfProducts(OfPairs):
         return self.X.product_cost
 
     def _side(self, ids: jax.Array | None, shards: Shards = UNSHARDED) -> _Side:
-        norms = self.norms if ids is None else self.hardware.once(lambda: shards.take(self.norms, ids))
-        return _Side(self.X.chosen(ids, shards), norms, self.original and self.original.chosen(ids, shards))
+        ids, norms = (ids, self.norms) if ids is None else fusing.once((ids, shards.take(self.norms, ids)))
+        original = self.original and self.original.chosen(ids, shards)
+        return _Side(self._named(ids, shards), self.X.chosen(ids, shards), norms, original)
 
-    def _of(self, products: jax.Array, left: _Side, right: _Side, same: jax.Array) -> jax.Array:
-        def finished(values: jax.Array) -> jax.Array:
-            return jnp.where(same, 1, values) if self.unit_diagonal else values
+    def _of(self, products: jax.Array, left: _Side, right: _Side, then: Then = as_they_are) -> Any:
+        def by(kernel: Any) -> jax.Array:
+            def finished(values: jax.Array) -> jax.Array:
+                exact = self.exact_diagonal and kernel.shift_invariant
+                return jnp.where(left.ids[:, None] == right.ids[None, :], 1, values) if exact else values
 
-        if self.original is None:
-            return finished(self.kernel.of_products(products, left.norms[:, None], right.norms[None, :]))
-        return self.kernel.of_rows(products, (left.norms, right.norms), left.original, right.original, finished)
+            if self.original is None:
+                return finished(kernel.of_products(products, left.norms[:, None], right.norms[None, :]))
+            return kernel.of_rows(products, (left.norms, right.norms), left.original, right.original, finished)
 
-    def _values(self, left: _Side, right: _Side, same: jax.Array) -> jax.Array:
-        return self._of(self.X.inner(left.chosen, right.chosen), left, right, same)
+        return self.kernel.resolved(lambda kernel: then(kernel, by(kernel)))
+
+    def _values(self, left: _Side, right: _Side, then: Then = as_they_are) -> Any:
+        return self._of(self.X.inner(left.chosen, right.chosen), left, right, then)
 
     def _everything(self) -> jax.Array:
         own, products = self._side(None)._replace(chosen=None), self.X.inner_of_all(self.shards)
         everyone = jax.tree.map(self.shards.gather, own)
         if self.original is None or self.size <= _LEAST_PART:
-            return self._of(products, everyone, own, self._same(jnp.arange(self.size, dtype=jnp.int32), None))
+            return self._of(products, everyone, own)
         # With care, values take several copies of themselves. So turn a few rows at a time into them, in place.
         height = min(self.size, max(64, self.hardware.tile_bytes // 8 // products[0].nbytes))
 
         def convert(index: jax.Array, matrix: jax.Array) -> jax.Array:
             # The last tile slides back to fit, over rows that are done.
             first = jnp.minimum(index * height, self.size - height)
-            ids = self.hardware.once(lambda: first + jnp.arange(height, dtype=jnp.int32))
-            left = self.hardware.once(lambda: jax.tree.map(lambda part: indexing.take(part, ids), everyone))
+            ids = first + jnp.arange(height, dtype=jnp.int32)
+            left = fusing.once(jax.tree.map(lambda part: indexing.take(part, ids), everyone))
             tile = indexing.tile(matrix, index, height)
-            values = self._of(tile, left, own, self._same(ids, None))
+            values = self._of(tile, left, own)
             return jax.lax.dynamic_update_slice_in_dim(
                 matrix, jnp.where(ids[:, None] >= index * height, values, tile), first, 0
             )

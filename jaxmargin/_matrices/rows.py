@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._backend import indexing, loops
+from .._backend import fusing, indexing, loops
 from .._backend.hardware import Hardware
 from .._backend.lanes import in_any_lane
 from .._backend.numerics import inner, matmul, self_inner, short_dot, split_sum, summation_grid
@@ -97,7 +97,7 @@ class Rows:
 
     def finite_given(self, sums: jax.Array) -> jax.Array:
         """`finite`, for free if all is well. `sums` has one for each row, which no bad entry leaves finite."""
-        suspect = in_any_lane(~jnp.all(jnp.isfinite(sums)))
+        suspect = in_any_lane(fusing.maxima(~jnp.isfinite(sums))[0])
         return loops.cond(suspect, jax.lax.stop_gradient(self).finite, lambda: jnp.ones(self.shape[0], bool))
 
     def keep(self, used: jax.Array) -> Self:
@@ -185,9 +185,12 @@ class DenseRows(Rows):
         return in_any_lane(support) & in_any_lane(jax.lax.stop_gradient(self).finite())
 
     def expand(self, terms: expansion.Terms, new: "DenseRows", hardware: Hardware) -> jax.Array:
-        terms = terms._replace(support=self.sound(terms.support))
+        live = terms.live is not None and terms.kernel.takes_zero_rows
+        terms = terms if live else terms._replace(support=self.sound(terms.support))
         centre = centre_of(self.values, terms.support) if terms.kernel.shift_invariant else None
-        return expansion.in_tiles(terms, self.values, centre, new.values, hardware)
+        return (expansion.in_live_tiles if live else expansion.in_tiles)(
+            terms, self.values, centre, new.values, hardware
+        )
 
 
 def centre_of(X: Any, used: Any, shards: Shards = UNSHARDED) -> Any:
@@ -198,6 +201,6 @@ def centre_of(X: Any, used: Any, shards: Shards = UNSHARDED) -> Any:
     """
     xp: Any = np if isinstance(X, np.ndarray) else jnp
     fixed = xp.where(used[:, None], X if xp is np else jax.lax.stop_gradient(X), 0)
-    share = used.astype(X.dtype) / xp.maximum(shards.combine(used.sum()), 1).astype(X.dtype)
+    share = used.astype(X.dtype) / xp.maximum(used.sum() if xp is np else shards.sum(used), 1).astype(X.dtype)
     limit = -2 * shards.highest(-xp.where(fixed == 0, xp.inf, abs(fixed)).min(axis=0))
     return xp.clip(shards.combine(share @ fixed if xp is np else matmul(share, fixed)), -limit, limit)

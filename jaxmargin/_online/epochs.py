@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._backend import derivatives, indexing, lanes, loops, programs
+from .._backend import derivatives, fusing, indexing, lanes, loops, programs
 from .._backend.hardware import Hardware
 from .._backend.numerics import add_carefully
 from .._checks import arguments, faults
@@ -27,7 +27,7 @@ _NO_DERIVATIVE = (
     "A Perceptron run cannot be differentiated, since it jumps with each mistake. Use svm, or hold the run fixed "
     "with jax.lax.stop_gradient."
 )
-_LEAST_CHUNK = 256
+_LEAST_CHUNK, _LIVE_CHUNKS = 256, 16
 UNLIMITED = np.int32(np.iinfo(np.int32).max)
 
 
@@ -58,6 +58,8 @@ class RunLane(NamedTuple):
     init: PerceptronResult | None = None
     # For a run that is played in several calls.
     first_epoch: Any = np.int32(0)
+    # If X is padded, the slots of the rows before that. No other is visited.
+    live: orders.Rectangle | None = None
 
 
 class _Tally(NamedTuple):
@@ -143,9 +145,11 @@ def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> 
     keyed = lane.seeds is not None
     used = lane.where & (lane.weights > 0)
     steps = jnp.where(used, lane.y * lane.weights, 0)
-    slots = orders.slot_count(n) if keyed else n
-    chunks = indexing.tiles_in(slots, max(plan.hardware.order_chunk // side_by_side, _LEAST_CHUNK))
-    chunk = indexing.tiles_in(slots, chunks)
+    rectangle = lane.live or orders.Rectangle.of(n)
+    slots, chunk = rectangle.slots if keyed else rectangle.rows, plan.hardware.order_chunk // side_by_side
+    chunk = max(min(chunk, n // _LIVE_CHUNKS) if lane.live else chunk, _LEAST_CHUNK)
+    chunks = indexing.tiles_in(slots, chunk)
+    chunk = chunk if lane.live else indexing.tiles_in(slots, chunks)
 
     zero = jnp.zeros((), arguments.count_dtype())
     blank = jnp.zeros(space.length, dtype), jnp.zeros((), dtype)
@@ -172,14 +176,11 @@ def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> 
 
     def rows_at(epoch: Any, places: jax.Array) -> jax.Array:
         epoch = 0 if plan.until_clean else lane.first_epoch + epoch
-        return orders.rows_at(lane.seeds, n, epoch, places) if keyed else places
+        return orders.rows_at(lane.seeds, rectangle, epoch, places) if keyed else places
 
     def one_epoch(epoch: jax.Array, tally: _Tally) -> _Tally:
         def one_chunk(index: jax.Array, tally: _Tally) -> _Tally:
-            def draw() -> jax.Array:
-                return rows_at(epoch, index * chunk + jnp.arange(chunk, dtype=jnp.int32))
-
-            rows = plan.hardware.once(draw) if keyed else draw()
+            rows = fusing.once(rows_at(epoch, index * chunk + jnp.arange(chunk, dtype=jnp.int32)))
             return _play_chunk(space, tally, rows, steps, (epoch * chunks + index) * chunk, keyed, plan)
 
         if not plan.until_clean:

@@ -6,7 +6,7 @@ beyond leaves an order of the rows, as uniform as the permutation was.
 
 import functools
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,15 +19,22 @@ from .._backend.hardware import Hardware
 from .._checks import arguments
 
 
-def _rectangle(n: int) -> tuple[int, int]:
-    """The number of lines of slots, and the bits that count along a line."""
-    bits = max(2, (n - 1).bit_length() // 2)
-    return max(4, indexing.tiles_in(n, 1 << bits)), bits
+class Rectangle(NamedTuple):
+    """The slots for so many rows. Its numbers may be traced."""
 
+    rows: Any
+    lines: Any
+    # The bits that count along a line.
+    bits: Any
 
-def slot_count(n: int) -> int:
-    lines, bits = _rectangle(n)
-    return lines << bits
+    @classmethod
+    def of(cls, rows: int) -> "Rectangle":
+        bits = max(2, (rows - 1).bit_length() // 2)
+        return cls(rows, max(4, indexing.tiles_in(rows, 1 << bits)), bits)
+
+    @property
+    def slots(self) -> Any:
+        return self.lines << self.bits
 
 
 def _scramble(value: jax.Array) -> jax.Array:
@@ -46,9 +53,9 @@ def seeds(key: jax.Array, n: int) -> jax.Array:
     return draw(key) if "threefry" in str(jax.random.key_impl(key)) else sequential_vmap(draw)(key)
 
 
-def rows_at(words: jax.Array, n: int, epoch: Any, slots: jax.Array) -> jax.Array:
-    """The row that each of `slots` holds in `epoch`, or a number of at least n where it holds none."""
-    lines, bits = _rectangle(n)
+def rows_at(words: jax.Array, rectangle: Rectangle, epoch: Any, slots: jax.Array) -> jax.Array:
+    """The row that each of `slots` holds in `epoch`, or a number beyond the last row where it holds none."""
+    lines, bits = (jnp.asarray(number).astype(jnp.uint32) for number in rectangle[1:])
     words = _scramble(words + _scramble(jnp.asarray(epoch).astype(jnp.uint32)))
     line, place = slots.astype(jnp.uint32) >> bits, slots.astype(jnp.uint32) & ((1 << bits) - 1)
     for k in range(0, words.shape[0], 2):
@@ -56,7 +63,7 @@ def rows_at(words: jax.Array, n: int, epoch: Any, slots: jax.Array) -> jax.Array
         line = jnp.minimum(line, line - lines)  # Unsigned, so this wraps into the rectangle.
         place += _scramble(line * np.uint32(0x9E3779B1) + words[k + 1]) >> (32 - bits)
         place &= (1 << bits) - 1
-    return jnp.where(slots < slot_count(n), ((line << bits) | place).astype(jnp.int32), n)
+    return jnp.where(slots < rectangle.slots, ((line << bits) | place).astype(jnp.int32), rectangle.rows)
 
 
 def in_filled_slots(values: jax.Array, rows: jax.Array, n: int, hardware: Hardware) -> jax.Array:
@@ -79,7 +86,8 @@ def order(key: jax.Array, n: int, epoch: ArrayLike = 0) -> jax.Array:
 @programs.jit("n", "hardware")
 def _order(key: jax.Array, n: int, epoch: jax.Array, hardware: Hardware) -> jax.Array:
     def draw(lane: tuple[jax.Array, jax.Array]) -> jax.Array:
-        rows = rows_at(lane[0], n, lane[1], jnp.arange(slot_count(n), dtype=jnp.int32))
+        rectangle = Rectangle.of(n)
+        rows = rows_at(lane[0], rectangle, lane[1], jnp.arange(rectangle.slots, dtype=jnp.int32))
         return in_filled_slots(rows, rows, n, hardware)
 
     def draw_all(_: None, many: Any) -> jax.Array:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from .._backend import loops
 from .._backend.numerics import tiny
-from .problem import Audit, Point, Problem
+from .problem import Audit, Point, Problem, products
+from .projections import bisect
 
 
 class Certificate(NamedTuple):
@@ -35,13 +36,16 @@ def certify(problem: Problem, point: Point, audit: Audit) -> Certificate:
     offset, scale, margin, primal, dual = bracket(problem, point, audit)
     gap = relative_gap(primal, dual)
     margin, primal, gap = (jnp.where(audit.definite, value, jnp.nan) for value in (margin, primal, gap))
-    offset, scores, errors = scale * offset, scale * point.scores, scale * audit.errors
-    violation = problem.violation(point.coef, scores)
-    error = problem.violation(point.coef, scores, errors) - violation
+    unscaled = offset, point.scores, audit.errors
+    offset, scores, errors = (scale * part for part in unscaled) if problem.hard else unscaled
+    violation = problem.strain(point.coef, scores).violation
+    error = problem.strain(point.coef, scores, errors).violation - violation
     if problem.hard:
         margins = problem.linear * (scores + offset)
-        least, lowest = (problem.shards.min(jnp.where(problem.used, m, jnp.inf)) for m in (margins, margins - errors))
-        error = jnp.maximum(error, 2 * (least - lowest))
+        short, shortest = problem.shards.maxima(
+            *(jnp.where(problem.used, -m, -jnp.inf) for m in (margins, margins - errors))
+        )
+        error = jnp.maximum(error, 2 * (shortest - short))
     return Certificate(offset, scale, audit.primal_norm, margin, primal, dual, gap, violation, error)
 
 
@@ -58,42 +62,37 @@ def certifies(problem: Problem, certificate: Certificate) -> tuple[jax.Array, ja
 
 
 def _soft_bracket(problem: Problem, point: Point, audit: Audit) -> tuple[jax.Array, ...]:
-    offset = problem.offset(point.coef, point.scores)
+    offset, norm = problem.offset(point.coef, point.scores, problem.strain(point.coef, point.scores)), audit.primal_norm
+    scores = jnp.where(problem.used, point.scores + offset, 0)
+    scale, coef = _best_scale(problem, scores, norm), point.coef
+    gain, imbalance, *losses = problem.shards.sums(
+        products(coef, problem.linear), coef, problem.losses(scores), problem.losses(scale * scores)
+    )
+    primal = jnp.minimum(norm / 2 + losses[0], scale**2 * norm / 2 + losses[1])
     # The last term prices whatever rounding has left of Σ coef.
-    dual = problem.dot(point.coef, problem.linear) - audit.dual_norm / 2 - offset * problem.shards.sum(point.coef)
-    primal = _least_primal(problem, jnp.where(problem.used, point.scores + offset, 0), audit.primal_norm)
-    return offset, jnp.ones_like(offset), lax.rsqrt(jnp.maximum(audit.primal_norm, 0)), primal, dual
+    dual = gain - audit.dual_norm / 2 - offset * imbalance
+    return offset, jnp.ones_like(offset), lax.rsqrt(jnp.maximum(norm, 0)), primal, dual
 
 
-def _least_primal(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.Array:
-    """The least primal objective over rescalings of the model.
+def _best_scale(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.Array:
+    """The rescaling of the model with the least primal objective.
 
     At large C, a margin that falls short of 1 by tol costs far more than scaling it up does.
     """
 
-    def objective(scale: jax.Array) -> jax.Array:
-        return scale**2 * norm / 2 + problem.loss(scale * scores)
-
     # Bisect on the bits of the scale, which lands on the kink exactly.
-    bits = 8 * scores.dtype.itemsize
-    integer = jnp.dtype(f"int{bits}")
+    def rising(bits: jax.Array, _: None) -> tuple[jax.Array, None]:
+        scale = lax.bitcast_convert_type(bits, scores.dtype)
+        return scale * norm >= problem.shards.sum(problem.prices(problem.linear - scale * scores) * scores), None
 
-    def halve(_: jax.Array, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        low, high = bracket
-        middle = low + ((high - low) >> 1)
-        scale = lax.bitcast_convert_type(middle, scores.dtype)
-        rising = scale * norm >= problem.shards.sum(problem.prices(problem.linear - scale * scores) * scores)
-        return jnp.where(rising, low, middle), jnp.where(rising, middle, high)
-
-    low, high = (lax.bitcast_convert_type(jnp.asarray(end, scores.dtype), integer) for end in (2.0**-16, 2.0**16))
-    _, high = loops.fori_loop(jnp.finfo(scores.dtype).nmant + 5, halve, (low, high))
-    return jnp.minimum(objective(lax.bitcast_convert_type(high, scores.dtype)), objective(jnp.ones_like(norm)))
+    low, high = jnp.asarray(np.array([2.0**-16, 2.0**16], scores.dtype).view(f"int{8 * scores.dtype.itemsize}"))
+    return lax.bitcast_convert_type(bisect(rising, low, high, jnp.finfo(scores.dtype).nmant + 5, None)[0], scores.dtype)
 
 
 def _hard_bracket(problem: Problem, point: Point, audit: Audit) -> tuple[jax.Array, ...]:
     """The model's own margin from below, and the distance between the hulls that coef spans from above."""
-    positive = problem.shards.min(jnp.where(problem.upper > 0, point.scores, jnp.inf))
-    negative = problem.shards.min(jnp.where(problem.lower < 0, -point.scores, jnp.inf))
+    sides = jnp.where(problem.upper > 0, -point.scores, -jnp.inf), jnp.where(problem.lower < 0, point.scores, -jnp.inf)
+    positive, negative = map(jnp.negative, problem.shards.maxima(*sides))
     offset = (negative - positive) / 2 if problem.bias else jnp.zeros_like(positive)
     attained = jnp.minimum(positive + offset, negative - offset)
     separates = attained > 0

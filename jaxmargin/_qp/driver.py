@@ -1,11 +1,11 @@
-"""The loop around every method: start, advance by a budget, certify. Where a budget ends changes no bit."""
+"""The loop around every method: start, take steps within a budget, certify. Where a budget ends changes no bit."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._backend import loops
+from .._backend import fusing, loops
 from .._checks.status import Status
 from .certificate import Certificate, certifies, certify
 from .problem import Point, Problem
@@ -17,6 +17,8 @@ _PATIENCE = 3
 
 class State(NamedTuple):
     point: Point
+    # After the last step, to show progress.
+    violation: jax.Array
     certificate: Certificate
     # At the last audit, the rounding error of the scores that it looked at closely.
     errors: jax.Array
@@ -31,8 +33,9 @@ class State(NamedTuple):
 
 
 def start(space: Any, problem: Problem, init: jax.Array | None, invalid: jax.Array) -> State:
-    return State(
+    state = State(
         point=problem.plan.method.start(space, problem, None if init is None else problem.feasible(init)),
+        violation=jnp.full((), jnp.inf, problem.linear.dtype),
         certificate=Certificate.blank(problem.linear),
         errors=jnp.zeros_like(problem.linear),
         status=jnp.where(invalid, jnp.int32(Status.INVALID_INPUT), jnp.int32(RUNNING)),
@@ -43,29 +46,41 @@ def start(space: Any, problem: Problem, init: jax.Array | None, invalid: jax.Arr
         due=problem.max_steps == 0,
         strikes=jnp.int32(0),
     )
+    status, target, due = fusing.once((state.status, state.target, state.due))
+    return state._replace(status=status, target=target, due=due)
 
 
-def advance(space: Any, problem: Problem, state: State, until: Any) -> State:
-    """Go on until the solve ends or has taken `until` steps in all."""
+def _must_audit(state: State) -> jax.Array:
+    return (state.status == RUNNING) & state.due
 
-    def must_audit(state: State) -> jax.Array:
-        return (state.status == RUNNING) & state.due
+
+def take_steps(space: Any, problem: Problem, state: State, until: Any) -> State:
+    """Go on until an audit is due, or the solve has taken `until` steps in all."""
 
     def may_step(state: State) -> jax.Array:
         return (state.status == RUNNING) & ~state.due & (state.steps < until)
 
     def step(state: State) -> State:
-        point, arrived = problem.plan.method.step(space, problem, state.point, state.target)
+        point, violation, arrived = problem.plan.method.step(space, problem, state.point, state.target)
         steps = state.steps + 1
         due = arrived | (steps >= jnp.minimum(state.next_audit, problem.max_steps))
-        return state._replace(point=point, steps=steps, arrived=arrived, due=due)
+        return _with_scalars_at_once(
+            state._replace(point=point, violation=violation, steps=steps, arrived=arrived, due=due), state
+        )
 
+    return loops.while_loop(may_step, step, state)
+
+
+def audit_if_due(space: Any, problem: Problem, state: State) -> State:
+    # A loop, not a cond: under vmap a cond would audit at every step, and copy the Gram matrix per lane.
+    return loops.while_loop(_must_audit, lambda state: _audit(space, problem, state), state)
+
+
+def solve(space: Any, problem: Problem, state: State) -> State:
     def leg(state: State) -> State:
-        # Loops, not conds: under vmap a cond would audit at every step, and copy the Gram matrix per lane.
-        state = loops.while_loop(may_step, step, state)
-        return loops.while_loop(must_audit, lambda state: _audit(space, problem, state), state)
+        return audit_if_due(space, problem, take_steps(space, problem, state, problem.max_steps))
 
-    return loops.while_loop(lambda state: may_step(state) | must_audit(state), leg, state)
+    return loops.while_loop(lambda state: state.status == RUNNING, leg, state)
 
 
 def _next_audit(problem: Problem, steps: jax.Array) -> jax.Array:
@@ -76,7 +91,7 @@ def _next_audit(problem: Problem, steps: jax.Array) -> jax.Array:
 
 def _audit(space: Any, problem: Problem, state: State) -> State:
     point, audit = problem.plan.method.audit(space, problem, state.point)
-    certificate = certify(problem, point, audit)
+    certificate = fusing.once(certify(problem, point, audit))
     violation, error, tol = certificate.violation, certificate.error, problem.tol
     stationary, closed = certifies(problem, certificate)
     converged = stationary & audit.consistent & (closed | ~audit.definite)
@@ -103,7 +118,7 @@ def _audit(space: Any, problem: Problem, state: State) -> State:
     status = jnp.int32(RUNNING)
     for ending, reached in reversed(endings.items()):
         status = jnp.where(reached, jnp.int32(ending), status)
-    return state._replace(
+    audited = state._replace(
         point=point,
         certificate=certificate,
         errors=jnp.where(audit.checked, audit.errors, 0),
@@ -113,3 +128,11 @@ def _audit(space: Any, problem: Problem, state: State) -> State:
         due=jnp.bool(False),
         strikes=strikes,
     )
+    return _with_scalars_at_once(audited, state)
+
+
+def _with_scalars_at_once(state: State, before: State) -> State:
+    leaves, structure = jax.tree.flatten(state)
+    pairs = enumerate(zip(leaves, jax.tree.leaves(before), strict=True))
+    changed = fusing.once({k: new for k, (new, old) in pairs if new is not old and new.ndim == 0})
+    return jax.tree.unflatten(structure, [changed.get(k, leaf) for k, leaf in enumerate(leaves)])

@@ -5,15 +5,16 @@ generous bound on both, from its norm alone. A row that could decide the violati
 again exactly, which removes its drift, and its rounding is then estimated from its own kernel values.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._backend import indexing, loops
+from .._backend import fusing, indexing, loops
 from .._backend.numerics import epsilon, summation_grid, tiny
+from .._backend.shards import UNSHARDED
 from .._matrices.gram import Gram
-from .problem import Audit, Point, Problem
+from .problem import Audit, Point, Problem, products
 
 _DEFINITENESS_ROWS = 256
 # The most rows that a CPU sums again at once.
@@ -32,8 +33,8 @@ class _Review(NamedTuple):
     checked: jax.Array
     # The worst drift that was seen, per unit of a row's reach.
     drift: jax.Array
-    # Positive for the rows that must still be summed again.
-    doubts: jax.Array
+    # Whether the last look found any row to sum again.
+    unfinished: jax.Array
 
 
 def resolution(dtype: jnp.dtype) -> float:
@@ -41,20 +42,23 @@ def resolution(dtype: jnp.dtype) -> float:
     return 4 * float(jnp.finfo(dtype).eps) ** 0.5
 
 
-def squared_size(change: jax.Array, reach: jax.Array) -> jax.Array:
-    """What a `change` in coef adds to a point's `travel`."""
-    return jnp.sum(jnp.where(change != 0, change * reach, 0) ** 2)
-
-
 def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
     coef, travel, shards = point.coef, point.travel, problem.shards
     definite = gram.kernel.definite()
     if unknown := definite is None:
         definite = _looks_definite(gram, problem, coef)
-    factors = gram.rounding.error_factors(coef)
-    size = shards.combine(squared_size(factors, gram.rounding.reach))
+    excess, reach = jnp.where(problem.free(coef) | (coef == 0), 0, problem.excess), gram.rounding.reach
+    factors, excess = fusing.once((gram.rounding.error_factors(coef), excess))
+    # These only scale bounds.
+    size, *masses = shards.combine(
+        fusing.tallies(products(factors, reach) ** 2, *(products(jnp.abs(part), reach) for part in (coef, excess)))
+    )
     # Only a definite kernel's values are bounded by its diagonal.
-    scores, errors, checked = _review(gram, problem, point, factors, size, trusted=definite if unknown else True)
+    noise = jnp.where(definite if unknown else True, epsilon(coef) * _NOISE_FACTOR * jnp.sqrt(size), jnp.inf)
+    drift = epsilon(coef) * _DRIFT_FACTOR * jnp.sqrt(travel) + masses[1]
+    scores, errors, checked = _review(
+        gram, problem, point, _Resummer(gram, coef, excess, factors, masses[0]), noise, drift
+    )
     norm = problem.dot(coef, scores)
     if unknown:
         definite &= norm >= -problem.dot(jnp.abs(coef), errors)
@@ -73,45 +77,40 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
 
 
 def _review(
-    gram: Gram, problem: Problem, point: Point, factors: jax.Array, size: jax.Array, trusted: Any
+    gram: Gram, problem: Problem, point: Point, resum: "_Resummer", noise: jax.Array, expected_drift: jax.Array
 ) -> tuple[jax.Array, ...]:
     """The scores, a bound on the error of each, and which of them were summed again."""
     coef, shards, eps = point.coef, problem.shards, epsilon(point.coef)
-    envelope, reach = gram.rounding.envelope, gram.rounding.reach
-    excess = jnp.where(problem.free(coef) | (coef == 0), 0, problem.excess)
-    mass, excess_mass = (problem.dot(jnp.abs(part), reach) for part in (coef, excess))
-    noise = jnp.where(trusted, eps * _NOISE_FACTOR * jnp.sqrt(size), jnp.inf)
-    expected_drift = eps * _DRIFT_FACTOR * jnp.sqrt(point.travel) + excess_mass
-    negligible = _NEGLIGIBLE_SHARE * problem.tol
-    resum = _Resummer(gram, coef, excess, factors, mass)
+    envelope, reach, negligible = gram.rounding.envelope, gram.rounding.reach, _NEGLIGIBLE_SHARE * problem.tol
 
-    def judged(scores: jax.Array, errors: jax.Array, checked: jax.Array, drift: jax.Array) -> _Review:
-        generous = (envelope + tiny(coef)) * (noise + eps * gram.shared_part(scores))
+    def look(review: _Review) -> _Review:
+        scores, errors, checked, drift, _ = review
+        generous = (envelope + tiny(coef)) * (noise + eps * gram.kernel.shared_error(scores))
         generous += reach * jnp.maximum(expected_drift, _DRIFT_FACTOR * drift)
         errors = jnp.where(checked, errors, generous + 2 * eps * jnp.maximum(jnp.abs(scores), 1))
-        violation, slack = problem.slack(coef, scores)
-        room = jnp.clip(problem.tol - violation, 0, _UNCHECKED_SHARE * problem.tol) / 2
-        doubts = jnp.where(problem.used & ~checked, errors - slack - jnp.maximum(room, negligible), -jnp.inf)
-        return _Review(scores, errors, checked, drift, jnp.where(jnp.isnan(doubts), -jnp.inf, doubts))
-
-    def check(review: _Review) -> _Review:
-        ids = shards.top(review.doubts, resum.rows)
-        exact, typical = resum(ids)
-        moved = jnp.abs(exact - shards.take(review.scores, ids)) / (shards.take(reach, ids) + tiny(coef))
-        return judged(
-            shards.put(review.scores, ids, exact),
-            shards.put(review.errors, ids, eps * (_NOISE_FACTOR * typical + jnp.maximum(jnp.abs(exact), 1))),
-            shards.put(review.checked, ids, True),
-            jnp.maximum(review.drift, jnp.max(jnp.where(ids < gram.size, moved, 0))),
+        strain = problem.strain(coef, scores)
+        room = jnp.clip(problem.tol - strain.violation, 0, _UNCHECKED_SHARE * problem.tol) / 2
+        doubts = errors - problem.slack(coef, scores, strain) - jnp.maximum(room, negligible)
+        doubts = jnp.where(problem.used & ~checked & ~jnp.isnan(doubts), doubts, -jnp.inf)
+        errors, doubts = fusing.once((errors, doubts))
+        doubt, error, sampled = shards.maxima(doubts, jnp.where(problem.used, errors, 0), checked)
+        # The first rows are checked anyway, as a sample of the drift, unless far more than expected would not matter.
+        unfinished = doubt > jnp.where((error > negligible) & ~sampled, -jnp.inf, 0)
+        ids = jnp.where(unfinished, shards.top(doubts, resum.rows), gram.size)
+        ids, before, reaches, marks = fusing.once((ids, shards.take(scores, ids), shards.take(reach, ids), ids >= 0))
+        exact, typical = resum(ids, reaches, unfinished)
+        moved = jnp.abs(exact - before) / (reaches + tiny(coef))
+        exact, bound = fusing.once((exact, eps * (_NOISE_FACTOR * typical + jnp.maximum(jnp.abs(exact), 1))))
+        return _Review(
+            shards.put(scores, ids, exact),
+            shards.put(errors, ids, bound),
+            shards.put(checked, ids, marks),
+            jnp.maximum(drift, UNSHARDED.max(jnp.where(ids < gram.size, moved, 0))),
+            unfinished,
         )
 
-    def unfinished(review: _Review) -> jax.Array:
-        return shards.max(review.doubts) > jnp.where(needs_sample & ~shards.any(review.checked), -jnp.inf, 0)
-
-    start = judged(point.scores, jnp.zeros_like(coef), jnp.zeros(coef.shape, bool), jnp.zeros((), coef.dtype))
-    # The first rows are checked anyway, as a sample of the drift, unless even far more than expected would not matter.
-    needs_sample = shards.max(jnp.where(problem.used, start.errors, 0)) > negligible
-    return loops.while_loop(unfinished, check, start)[:3]
+    start = _Review(point.scores, coef, jnp.zeros(coef.shape, bool), jnp.zeros((), coef.dtype), jnp.bool(True))
+    return loops.while_loop(lambda review: review.unfinished, look, start)[:3]
 
 
 class _Resummer:
@@ -124,34 +123,34 @@ class _Resummer:
         # In parts, only the support vectors are read.
         self._support = gram.hardware.compact(coef != 0, self._width) if self._width < len(coef) else None
 
-    def __call__(self, ids: jax.Array) -> tuple[jax.Array, jax.Array]:
-        gram, shards, columns = self._gram, self._gram.shards, self._columns
-        grid = summation_grid(self._mass * shards.take(gram.rounding.reach, ids))[:, None]
-        per_grid, against = 1 / grid, gram.rounded_part(ids)
+    def __call__(self, ids: jax.Array, reaches: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
+        gram, shards = self._gram, self._gram.shards
+        grid = summation_grid(self._mass * reaches)
+        (grid, per_grid), against = fusing.once((grid, 1 / grid)), gram.rounded_part(ids)
 
-        def sums(places: Any, coef: jax.Array, excess: jax.Array, factors: jax.Array) -> jax.Array:
-            values, errors = (jnp.where(coef[None] != 0, part, 0) for part in against(places))
-            terms = values * coef[None]
-            coarse = jnp.round(terms * per_grid) * grid
-            parts = coarse, terms - coarse + values * excess[None], (errors * factors[None]) ** 2
-            return jnp.stack([part.sum(axis=1) for part in parts])
-
-        def in_parts(support: jax.Array, count: jax.Array) -> jax.Array:
-            def part(index: jax.Array) -> tuple[jax.Array, ...]:
-                places = indexing.tile(support, index, self._width)
-                real = places < len(self._coef)
-                return jnp.where(real, places, places[0]), *(
-                    jnp.where(real, indexing.take(c, places), 0) for c in columns
+        def add_part(index: jax.Array, totals: jax.Array) -> jax.Array:
+            places, (coef, excess, factors) = None, self._columns
+            if self._support:
+                places = indexing.tile(self._support[0], index, self._width)
+                columns = [UNSHARDED.take(column, places) for column in self._columns]
+                places, (coef, excess, factors) = fusing.once(
+                    (jnp.where(places < len(coef), places, places[0]), columns)
                 )
 
-            def add(index: jax.Array, total: jax.Array) -> jax.Array:
-                return total + sums(*gram.hardware.once(lambda: part(index)))
+            def split(*tile: jax.Array) -> tuple[jax.Array, ...]:
+                values, errors = (jnp.where(coef[None] != 0, part, 0) for part in tile)
+                terms = values * coef[None]
+                coarse = jnp.round(terms * per_grid[:, None]) * grid[:, None]
+                return fusing.once((coarse, terms - coarse + values * excess[None], (errors * factors[None]) ** 2))
 
-            return loops.fori_loop(indexing.tiles_in(count, self._width), add, jnp.zeros((3, self.rows), grid.dtype))
+            return totals + jnp.stack([part.sum(axis=1) for part in against(places, split)])
 
-        coarse, fine, squares = shards.combine(in_parts(*self._support) if self._support else sums(None, *columns))
-        scores, own = coarse + fine, shards.take(self._coef * gram.diagonal, ids)
-        return scores, jnp.sqrt(squares) + shards.take(gram.rounding.envelope, ids) * gram.shared_part(scores - own)
+        parts = indexing.tiles_in(self._support[1], self._width) if self._support else 1
+        totals = loops.fori_loop(jnp.where(wanted, parts, 0), add_part, jnp.zeros((3, self.rows), grid.dtype))
+        coarse, fine, squares = shards.combine(totals)
+        scores, own = coarse + fine, shards.take(self._coef, ids) * shards.take(gram.diagonal, ids)
+        shared = shards.take(gram.rounding.envelope, ids) * gram.kernel.shared_error(scores - own)
+        return scores, jnp.sqrt(squares) + shared
 
 
 def _looks_definite(gram: Gram, problem: Problem, coef: jax.Array) -> jax.Array:

@@ -1,20 +1,29 @@
 """What the methods that work on the Gram matrix have in common."""
 
+import dataclasses
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from .._matrices.gram import Gram
+from .._backend import fusing
+from .._matrices.gram import Gram, live_tile
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .gram_audit import audit as audit
-from .gram_audit import squared_size as squared_size
-from .problem import FitPlan, Point, Problem
+from .problem import FitPlan, Point, Problem, products
 
 
-def space(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int, original: Any) -> Gram:
-    gram = kernel.gram(X, plan.shards, plan.hardware, original)
+def skips_padding(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> bool:
+    in_tiles = plan.staged and plan.hardware.visits_rows and X.dense and kernel.takes_features and not kernel.explicit
+    return in_tiles and not plan.method.stores_gram(X, plan, lanes)
+
+
+def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: Any) -> Gram:
+    gram, rows = kernel.gram(X, plan.shards, plan.hardware, original), X.shape[0]
+    if skips_padding(X, kernel, plan, lanes) and rows % live_tile(rows) == 0:
+        last = plan.shards.max(jnp.where(used, jnp.arange(rows, dtype=jnp.int32), 0))
+        return dataclasses.replace(gram, live_tiles=last // live_tile(rows) + 1)
     return gram.stored() if plan.method.stores_gram(X, plan, lanes) else gram
 
 
@@ -22,9 +31,8 @@ def first_point(gram: Gram, problem: Problem, init: jax.Array | None, work: obje
     zeros = jnp.zeros_like(problem.linear)
     if init is None:
         return Point(zeros, zeros, work, jnp.zeros((), zeros.dtype))
-    return Point(
-        init, gram.add_full_product(zeros, init), work, gram.shards.combine(squared_size(init, gram.rounding.reach))
-    )
+    (travel,) = gram.shards.combine(fusing.tallies(products(init, gram.rounding.reach) ** 2))
+    return Point(init, gram.add_full_product(zeros, init), work, travel)
 
 
 def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:

@@ -7,17 +7,17 @@ O(rows × features), and the number of steps hardly depends on C or on the scale
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
-from .._backend import indexing, loops
+from .._backend import fusing, indexing, loops
 from .._backend.numerics import epsilon, matmul, ridged_cholesky, tiny
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from .problem import Audit, FitPlan, Point, Problem
+from .problem import Audit, FitPlan, Point, Problem, Step
 from .projections import rising_root
 
 NAME = "newton"
@@ -80,7 +80,11 @@ def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
     return False
 
 
-def space(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int, original: object) -> Design:
+def skips_padding(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> bool:
+    return False
+
+
+def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: object) -> Design:
     return Design(X, X.squared_norms(), plan.shards.highest(X.column_magnitudes()))
 
 
@@ -100,10 +104,11 @@ def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
     shards, coef = problem.shards, jnp.zeros_like(problem.linear) if init is None else init
     w = jnp.zeros(design.X.shape[1], coef.dtype) if init is None else _implied(design, problem, coef)
     scores = coef if init is None else design.X.times(w)
-    b = problem.offset(coef, scores)
+    b = problem.offset(coef, scores, problem.strain(coef, scores))
     count = shards.sum(problem.used).astype(coef.dtype)
-    mean_norm = shards.sum(jnp.where(problem.used, design.diagonal, 0)) / count
-    mean_cost = shards.sum((problem.upper - problem.lower) / count)
+    mean_norm, mean_cost = shards.sums(
+        jnp.where(problem.used, design.diagonal, 0) / count, (problem.upper - problem.lower) / count
+    )
     penalty = jnp.minimum(mean_cost, _START / jnp.where(mean_norm > 0, mean_norm, 1))
     return Point(coef, scores, Work(w, b, problem.linear - scores - b, coef, penalty, jnp.int32(0)))
 
@@ -132,64 +137,61 @@ def _solve_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     return scale * cho_solve((factor, True), scale * vector)
 
 
-def _consistent(problem: Problem, coef: jax.Array, mismatch: jax.Array, tol: jax.Array) -> jax.Array:
-    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol`."""
-    mass = problem.shards.sum(jnp.abs(coef))
-    bias = not problem.bias or jnp.abs(problem.shards.sum(coef)) <= (tol / 100 + epsilon(coef)) * mass
+def _consistent(problem: Problem, mass: jax.Array, imbalance: jax.Array, mismatch: jax.Array, tol: jax.Array) -> Any:
+    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol` of Σ |coef|."""
+    bias = not problem.bias or jnp.abs(imbalance) <= (tol / 100 + epsilon(mass)) * mass
     return bias & (mismatch <= tol / 10 * mass)
 
 
-def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
+def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> Step:
     shards, (w, b, residual, anchor, penalty, effort) = problem.shards, point.work
     wish = anchor + penalty * residual
     coef = jnp.clip(wish, problem.lower, problem.upper)
-    free = problem.free(coef)
+    wish, coef, free = fusing.once((wish, coef, problem.free(coef)))
 
     gradient = w - _implied(design, problem, coef)
-    settled = _consistent(problem, coef, jnp.sum(gradient**2), problem.tol / 100)
+    mass, imbalance, loose = shards.sums(jnp.abs(coef), coef, free.astype(coef.dtype))
+    settled = _consistent(problem, mass, imbalance, jnp.sum(gradient**2), problem.tol / 100)
     regulariser = jnp.ones_like(w)
     if problem.bias:
-        gradient = jnp.append(gradient, -shards.sum(coef))
+        gradient = jnp.append(gradient, -imbalance)
         # With no free row the bias has no curvature; the line search then finds how far to go.
-        regulariser = jnp.append(regulariser, jnp.where(shards.any(free), 0, penalty))
+        regulariser = jnp.append(regulariser, jnp.where(loose > 0, 0, penalty))
     direction = -_solve_definite(jnp.diag(regulariser) + penalty * _second_moments(design, problem, free), gradient)
     dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction, jnp.zeros_like(b))
     change = jnp.where(problem.used, design.X.times(dw) + db, 0)
 
-    descent, stiffness = -jnp.sum(gradient * direction), jnp.sum(dw * dw)
+    descent, stiffness = fusing.tallies(-gradient * direction, jnp.pad(dw * dw, (0, int(problem.bias))))
 
     def slope(length: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         trial = jnp.clip(wish - length * penalty * change, problem.lower, problem.upper)
-        bend = shards.sum(jnp.where(problem.free(trial), change * change, 0))
-        value = length * stiffness - descent + shards.sum(change * (coef - trial))
-        return value, stiffness + penalty * bend, 1e-3 * descent
+        bend, pull = shards.sums(jnp.where(problem.free(trial), change * change, 0), change * (coef - trial))
+        return length * stiffness - descent + pull, stiffness + penalty * bend, 1e-3 * descent
 
     one = jnp.ones_like(b)
     length = rising_root(slope, one, 0 * one, jnp.inf * one, problem.plan.hardware.unroll)
     w, b, residual = w + length * dw, b + length * db, residual - length * change
     moved = jnp.clip(anchor + penalty * residual, problem.lower, problem.upper)
-    scores = problem.linear - residual - b
+    residual, moved, scores = fusing.once((residual, moved, problem.linear - residual - b))
 
     # If no row changed its state, the function was quadratic along the step, which therefore solved it.
     decrease = jnp.maximum(length, 1) * descent
-    same_states = ~shards.any((problem.free(moved) != free) | (~free & (moved != coef)))
-    exact = (same_states & (jnp.abs(length - 1) < 0.01)) | ~(
-        decrease > 100 * epsilon(w) ** 2 * shards.sum(jnp.abs(moved))
-    )
-    close = ~(problem.violation(moved, scores) > target)
-    enough = decrease * penalty <= _INEXACTNESS * shards.sum((moved - anchor) ** 2)
+    switched = (problem.free(moved) != free) | (~free & (moved != coef))
+    switches, mass, distance = shards.sums(switched.astype(coef.dtype), jnp.abs(moved), (moved - anchor) ** 2)
+    exact = ((switches == 0) & (jnp.abs(length - 1) < 0.01)) | ~(decrease > 100 * epsilon(w) ** 2 * mass)
+    violation = problem.strain(moved, scores).violation
+    close = ~(violation > target)
+    enough = decrease * penalty <= _INEXACTNESS * distance
     onward = ~close & (exact | enough)
     anchor = jnp.where(onward, moved, anchor)
     penalty = jnp.where(onward & (effort < _EASY), jnp.minimum(_GROWTH * penalty, tiny(w) ** -0.4), penalty)
-    return Point(moved, scores, Work(w, b, residual, anchor, penalty, jnp.where(onward, 0, effort + 1))), (
-        close & (exact | settled)
-    ) | (effort >= _HOPELESS)
+    work = Work(w, b, residual, anchor, penalty, jnp.where(onward, 0, effort + 1))
+    return Point(moved, scores, work), violation, (close & (exact | settled)) | (effort >= _HOPELESS)
 
 
 def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]:
     shards, coef, w = problem.shards, point.coef, point.work.w
-    mass = shards.sum(jnp.abs(coef))
-    imbalance = shards.sum(coef) if problem.bias else jnp.zeros_like(mass)
+    mass, imbalance = totals = shards.sums(jnp.abs(coef), coef if problem.bias else 0 * coef)
     if problem.hard:
         # Equal weight on both classes, as the distance between their hulls needs.
         coef = jnp.where(jnp.abs(imbalance) < mass, coef * mass / (mass + jnp.sign(coef) * imbalance), 0)
@@ -198,7 +200,7 @@ def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]
     primal_norm, dual_norm = jnp.sum(w * w), jnp.sum(implied * implied)
     # A feature that the dtype cannot resolve looks useless, and its share of Xᵀcoef is all rounding.
     rounding = shards.sum(jnp.where(coef != 0, epsilon(w) * coef * jnp.sqrt(design.diagonal), 0) ** 2) / 4
-    consistent = _consistent(problem, point.coef, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
+    consistent = _consistent(problem, totals[0], imbalance, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
     scores = design.X.times(w)
     terms = jnp.minimum(jnp.linalg.norm(design.magnitudes * w), jnp.sqrt(design.diagonal) * jnp.sqrt(primal_norm))
     errors = epsilon(w) * (1 + terms + jnp.abs(scores))

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
+from .._backend import fusing, loops
 from .._backend.hardware import Hardware
 from .._backend.indexing import round_up
 from .._backend.shards import UNSHARDED, Shards
@@ -31,9 +32,8 @@ class FitPlan:
     bias: bool
     # Whether the box is a cone, so that the program may be unbounded.
     hard: bool
-    # Whether the caller has centred the rows, and whether kernel values must be accurate far from the centre.
-    centred: bool
-    careful: bool
+    # Whether the host runs the stages one by one. It pads the rows to a size class, and allocates what is `Unwritten`.
+    staged: bool
     memory: int
     shards: Shards
     hardware: Hardware
@@ -82,12 +82,12 @@ class Problem:
     def shards(self) -> Shards:
         return self.plan.shards
 
-    def restricted(self, ids: jax.Array) -> "Problem":
-        """The same on the variables `ids` alone, which every shard then holds."""
-        columns: dict[str, Any] = {
-            name: self.shards.take(getattr(self, name), ids) for name in ("linear", "lower", "upper")
-        }
-        return dataclasses.replace(self, **columns, plan=dataclasses.replace(self.plan, shards=UNSHARDED))
+    def restricted(self, ids: jax.Array, *others: jax.Array) -> tuple["Problem", list[jax.Array]]:
+        """The same on the variables `ids` alone, which every shard then holds, and their part of `others`."""
+        columns = self.linear, self.lower, self.upper, *others
+        linear, lower, upper, *parts = fusing.once([self.shards.take(column, ids) for column in columns])
+        plan = dataclasses.replace(self.plan, shards=UNSHARDED)
+        return dataclasses.replace(self, linear=linear, lower=lower, upper=upper, plan=plan), parts
 
     @property
     def used(self) -> jax.Array:
@@ -101,61 +101,75 @@ class Problem:
         residual = self.linear - scores
         return jnp.where(coef < self.upper, residual, -jnp.inf), jnp.where(coef > self.lower, -residual, -jnp.inf)
 
-    def violation(self, coef: jax.Array, scores: jax.Array, errors: Any = None) -> jax.Array:
-        """The KKT violation, as LIBSVM defines it, or the most that it can be if the scores have these `errors`.
-
-        It is negative when the conditions hold with slack.
-        """
+    def strain(self, coef: jax.Array, scores: jax.Array, errors: Any = None) -> "Strain":
+        """The largest pulls, or the most that they can be if the scores have these `errors`."""
         pulls = self.pulls(coef, scores)
         if errors is not None:
             pulls = jax.tree.map(lambda pull: jnp.where(pull == -jnp.inf, pull, pull + errors), pulls)
-        up, down = map(self.shards.max, pulls)
-        return up + down if self.bias else jnp.maximum(up, down)
+        up, down = self.shards.maxima(*pulls)
+        if self.bias:
+            return Strain(up, down, up + down, (up - down) / 2)
+        worst = jnp.maximum(up, down)
+        return Strain(worst, worst, worst, jnp.zeros_like(worst))
 
-    def slack(self, coef: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The violation, and how far each score can move without raising it."""
-        violation, (up, down) = self.violation(coef, scores), self.pulls(coef, scores)
-        if not self.bias:
-            return violation, violation - jnp.maximum(up, down)
-        return violation, jnp.minimum(self.shards.max(up) - up, self.shards.max(down) - down)
+    def slack(self, coef: jax.Array, scores: jax.Array, strain: "Strain") -> jax.Array:
+        """How far each score can move without raising the violation."""
+        up, down = self.pulls(coef, scores)
+        return jnp.minimum(strain.up - up, strain.down - down)
 
     def prices(self, shortfall: jax.Array) -> jax.Array:
         """The slope of each row's primal loss, where its score falls short of `linear` by this much."""
         return jnp.where(shortfall > 0, self.upper, jnp.where(shortfall < 0, self.lower, 0))
 
-    def loss(self, scores: jax.Array) -> jax.Array:
-        """The primal loss of a model with these scores, its offset included."""
-        return self.shards.sum(self.prices(self.linear - scores) * (self.linear - scores))
+    def losses(self, scores: jax.Array) -> jax.Array:
+        """The primal loss of each row under a model with these scores, its offset included."""
+        shortfall = self.linear - scores
+        return self.prices(shortfall) * shortfall
 
-    def middle(self, coef: jax.Array, scores: jax.Array) -> Any:
-        """The residual half way between the two that set the violation."""
-        up, down = map(self.shards.max, self.pulls(coef, scores))
-        return (up - down) / 2 if self.bias else 0
-
-    def offset(self, coef: jax.Array, scores: jax.Array) -> jax.Array:
+    def offset(self, coef: jax.Array, scores: jax.Array, strain: "Strain") -> jax.Array:
         """The multiplier of the equality, which is the bias."""
         if not self.bias:
-            return jnp.zeros((), coef.dtype)
+            return strain.middle
         free = self.free(coef)
-        count = self.shards.sum(free).astype(coef.dtype)
-        middle = self.middle(coef, scores)
-        return middle + self.shards.sum(jnp.where(free, self.linear - scores - middle, 0)) / jnp.maximum(count, 1)
+        # The terms are within the violation, so a rough sum will do.
+        count, total = self.shards.combine(
+            fusing.tallies(free, jnp.where(free, self.linear - scores - strain.middle, 0))
+        )
+        return strain.middle + total / jnp.maximum(count, 1).astype(coef.dtype)
 
     def dot(self, coef: jax.Array, values: jax.Array) -> jax.Array:
-        return self.shards.sum(jnp.where(coef != 0, coef * values, 0))
+        return self.shards.sum(products(coef, values))
 
     def feasible(self, coef: jax.Array) -> jax.Array:
         """A feasible point near `coef` that keeps its zeros, and its bounds too where it can."""
         coef = jnp.clip(coef, self.lower, self.upper)
         if not self.bias:
             return coef
-        excess = self.shards.sum(coef)
-        heavy = coef * excess > 0
-        loose = heavy & self.free(coef)
-        enough = self.shards.sum(jnp.where(loose, jnp.abs(coef), 0)) >= jnp.abs(excess)
-        giving = jnp.where(enough, loose, heavy)
-        share = excess / self.shards.sum(jnp.where(giving, coef, 0))
-        return jnp.where(giving, coef * jnp.maximum(1 - share, 0), coef)
+        sides = coef > 0, coef < 0
+        free = [side & self.free(coef) for side in sides]
+        excess, *totals = self.shards.sums(coef, *(jnp.where(members, coef, 0) for members in (*sides, *free)))
+        (heavy, whole), (loose, part) = (
+            loops.select(excess > 0, (masks[0], sums[0]), (masks[1], sums[1]))
+            for masks, sums in ((sides, totals[:2]), (free, totals[2:]))
+        )
+        giving, total = loops.select(jnp.abs(part) >= jnp.abs(excess), (loose, part), (heavy, whole))
+        return jnp.where(giving, coef * jnp.maximum(1 - excess / total, 0), coef)
+
+
+def products(coef: jax.Array, values: jax.Array) -> jax.Array:
+    """`coef * values`, whatever the values are where coef is zero."""
+    return jnp.where(coef != 0, coef * values, 0)
+
+
+class Strain(NamedTuple):
+    """The largest gains from raising and from lowering a variable. Without an equality, both are the larger."""
+
+    up: jax.Array
+    down: jax.Array
+    # The KKT violation, as LIBSVM defines it. It is negative when the conditions hold with slack.
+    violation: jax.Array
+    # The residual half way between the two that set the violation.
+    middle: jax.Array
 
 
 class Point(NamedTuple):
@@ -166,6 +180,10 @@ class Point(NamedTuple):
     work: Any
     # If the scores are a running sum, the sum of the squared sizes of its terms.
     travel: Any = None
+
+
+# The next point, its violation, and whether it has reached the target violation or can get no further.
+Step = tuple[Point, jax.Array, jax.Array]
 
 
 class Audit(NamedTuple):
@@ -208,8 +226,11 @@ class Method(Protocol):
 
     def stores_gram(self, X: Rows, plan: FitPlan, lanes: int) -> bool: ...
 
-    def space(self, X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int, original: Any) -> Any:
-        """From screened rows. Its `diagonal` is that of K."""
+    def skips_padding(self, X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> bool:
+        """Whether rows after the last that is used cost next to nothing."""
+
+    def space(self, X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: Any) -> Any:
+        """From screened rows, of which the `lanes` fit on those that are `used`. Its `diagonal` is that of K."""
 
     def weight_vector(self, X: Rows, problem: Problem, point: Point) -> jax.Array:
         """w, for the linear kernel."""
@@ -219,7 +240,6 @@ class Method(Protocol):
     def start(self, space: Any, problem: Problem, init: jax.Array | None) -> Point:
         """The point at a feasible `init`, or at zero."""
 
-    def step(self, space: Any, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
-        """The next point, and whether it has reached the `target` violation or can get no further."""
+    def step(self, space: Any, problem: Problem, point: Point, target: jax.Array) -> Step: ...
 
     def audit(self, space: Any, problem: Problem, point: Point) -> tuple[Point, Audit]: ...

@@ -16,7 +16,7 @@ from .._matrices.gram import Stored
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import gram_methods, working_set
-from .problem import FitPlan, Point, Problem
+from .problem import FitPlan, Point, Problem, Step, products
 from .projections import project_to_zero_sum
 
 NAME = "projected_gradient"
@@ -63,7 +63,7 @@ def start(gram: Stored, problem: Problem, init: jax.Array | None) -> Point:
     return gram_methods.first_point(gram, problem, init, work)
 
 
-def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
+def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> Step:
     coef, scores, work, travel = point
     momentum = work.age / (work.age + 3)
     residual = jnp.where(problem.used, problem.linear - scores - momentum * work.score_move - work.offset, 0)
@@ -79,9 +79,8 @@ def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> tup
     score_move = gram.add_full_product(jnp.zeros_like(scores), move)
     # The gradient step proper, from the extrapolated point.
     ascent = move - momentum * work.move
-    length, bend, agreement = problem.shards.combine(
-        jnp.stack([ascent * ascent, ascent * (score_move - momentum * work.score_move), ascent * move]).sum(axis=1)
-    )
+    bent, sizes = ascent * (score_move - momentum * work.score_move), products(move, gram.rounding.reach)
+    length, bend, agreement, travelled = problem.shards.sums(ascent * ascent, bent, ascent * move, sizes**2)
     curvature = bend / jnp.maximum(length, tiny(length))
     least = epsilon(coef) * problem.shards.max(jnp.where(problem.used, jnp.abs(gram.diagonal), 0)) + tiny(coef) ** 0.25
     accepted = Point(
@@ -94,13 +93,14 @@ def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> tup
             jnp.maximum(_RELAX * work.curvature, least),
             work.offset + shift * work.curvature,
         ),
-        travel + problem.shards.combine(gram_methods.squared_size(move, gram.rounding.reach)),
+        travel + travelled,
     )
     retry = point._replace(work=work._replace(curvature=jnp.maximum(_TIGHTEN * work.curvature, curvature)))
     point = loops.select(curvature > work.curvature, retry, accepted)
     stuck = (length == 0) & (work.curvature <= least)
-    return point, stuck | ~(problem.violation(point.coef, point.scores) > target)
+    violation = problem.strain(point.coef, point.scores).violation
+    return point, violation, stuck | ~(violation > target)
 
 
 space, audit, weight_vector = gram_methods.space, gram_methods.audit, gram_methods.weight_vector
-lane_entries = working_set.lane_entries
+skips_padding, lane_entries = gram_methods.skips_padding, working_set.lane_entries

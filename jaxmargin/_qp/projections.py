@@ -1,14 +1,16 @@
 """Roots of piecewise linear functions, and the projection that is one of them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 
-from .._backend import loops
+from .._backend import fusing, loops
 from .._backend.numerics import epsilon
 from .._backend.shards import Shards
+
+T = TypeVar("T")
 
 # The value, the slope, and the size under which the value is only rounding error.
 Line = Callable[[jax.Array], tuple[jax.Array, jax.Array, jax.Array]]
@@ -19,7 +21,7 @@ class _Search(NamedTuple):
     low: jax.Array
     high: jax.Array
     tries: jax.Array
-    found: jax.Array
+    going: jax.Array
 
 
 def rising_root(line: Line, guess: jax.Array, low: jax.Array, high: jax.Array, unroll: int = 1) -> jax.Array:
@@ -36,10 +38,30 @@ def rising_root(line: Line, guess: jax.Array, low: jax.Array, high: jax.Array, u
         middle = jnp.where(jnp.isinf(high), 4 * search.point, low / 2 + high / 2)
         point = jnp.where((newton > low) & (newton < high), newton, middle)
         found = ~(jnp.abs(value) > noise) | (newton == search.point) | (point <= low) | (point >= high)
-        return _Search(jnp.where(found, search.point, point), low, high, search.tries + 1, found)
+        going = ~found & (search.tries < 199)
+        return fusing.once(_Search(jnp.where(found, search.point, point), low, high, search.tries + 1, going))
 
-    start = _Search(jnp.clip(guess, low, high), low, high, jnp.int32(0), jnp.bool(False))
-    return loops.while_loop(lambda search: ~search.found & (search.tries < 200), step, start, unroll).point
+    start = _Search(jnp.clip(guess, low, high), low, high, jnp.int32(0), jnp.bool(True))
+    return loops.while_loop(lambda search: search.going, step, start, unroll).point
+
+
+def bisect(
+    rising: Callable[[jax.Array, T], tuple[jax.Array, T]], low: jax.Array, high: jax.Array, halvings: Any, notes: T
+) -> tuple[jax.Array, T]:
+    """The least point at which `rising(point, notes)` holds, and the notes that it has kept. They are scalars."""
+
+    def middle(low: jax.Array, high: jax.Array) -> jax.Array:
+        return low / 2 + high / 2 if low.dtype.kind == "f" else low + ((high - low) >> 1)
+
+    def halve(search: Any) -> Any:
+        _, left, low, point, high, notes = search
+        over, notes = rising(point, notes)
+        low, high = loops.select(over, (low, point), (point, high))
+        return fusing.once((left > 1, left - 1, low, middle(low, high), high, notes))
+
+    left = jnp.asarray(halvings, jnp.int32)
+    start = fusing.once((left > 0, left, low, middle(low, high), high, notes))
+    return loops.while_loop(lambda search: search[0], halve, start)[-2:]
 
 
 def project_to_zero_sum(
@@ -54,7 +76,7 @@ def project_to_zero_sum(
         moved = point - shift
         clipped = jnp.clip(moved, lower, upper)
         free = ((moved > lower) & (moved < upper)).astype(point.dtype)
-        total, slope, size = shards.combine(jnp.stack([clipped, free, jnp.abs(clipped)]).sum(axis=1))
+        total, slope, size = shards.sums(clipped, free, jnp.abs(clipped))
         return -total, slope, epsilon(point) / 8 * size
 
     # Past the largest entry nothing is positive, and before the smallest nothing is negative.

@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .._backend import indexing
+from .._backend import fusing, indexing
 from .._matrices import cache
 from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import gram_methods, pair_steps
-from .problem import FitPlan, Point, Problem
+from .problem import FitPlan, Point, Problem, Step, products
 
 NAME = "working_set"
 AUDIT_PERIOD = 4
@@ -30,6 +30,8 @@ _PAIR_STEPS_PER_VARIABLE = 16
 class Work(NamedTuple):
     kept: jax.Array
     rows: cache.RowCache | None
+    # The residual that the last round was measured from.
+    middle: jax.Array
 
 
 def suits(kernel: BaseKernel) -> bool:
@@ -67,28 +69,26 @@ def _is_whole(gram: Gram) -> bool:
 def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     slots = 0 if _is_whole(gram) else cache.slots_for(gram, problem.plan.memory)
     kept = jnp.full(gram.hardware.working_set(gram.size, gram.entry_cost) // 2, gram.size, jnp.int32)
-    return gram_methods.first_point(gram, problem, init, Work(kept, cache.empty(gram, slots) if slots else None))
+    rows = cache.empty(gram, slots, unwritten=problem.plan.staged) if slots else None
+    return gram_methods.first_point(gram, problem, init, Work(kept, rows, jnp.zeros((), problem.linear.dtype)))
 
 
 def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
-    shards, kept = problem.shards, point.work.kept
+    shards, (kept, _, middle) = problem.shards, point.work
+    taken = shards.put(jnp.zeros(point.coef.shape, jnp.int32), kept, kept + 1) > 0
     up, down = problem.pulls(point.coef, point.scores)
-    if not problem.bias:
-        worst = shards.put(jnp.maximum(up, down), kept, -jnp.inf)
-        return jnp.concatenate([shards.top(_rankable(worst, problem), kept.shape[0]), kept])
-    rising = shards.top(shards.put(_rankable(up, problem), kept, -jnp.inf), kept.shape[0] // 2)
-    taken = jnp.concatenate([kept, rising])
-    falling = shards.top(shards.put(_rankable(down, problem), taken, -jnp.inf), kept.shape[0] // 2)
+    # Ranking is done in float32, which tells float64 values apart only near zero.
+    pulls = [up - middle, down + middle] if problem.bias else [jnp.maximum(up, down)]
+    pulls = [
+        jnp.where((pull > -jnp.inf) & ~taken, jnp.maximum(pull, -1e38), -jnp.inf).astype(jnp.float32) for pull in pulls
+    ]
+    new = [shards.top(pull, len(kept) // len(pulls)) for pull in fusing.once(pulls)]
+    if problem.bias:
+        # A free variable may be among the worst in both directions.
+        new = fusing.once(new)
+        new[1] = jnp.where(fusing.maxima(new[0][:, None] == new[1][None, :])[0], gram.size, new[1])
     # Alternating signs keep the partial sums of the score update, and so its rounding error, small.
-    return jnp.concatenate([jnp.stack([rising, falling], axis=1).ravel(), kept])
-
-
-def _rankable(pull: jax.Array, problem: Problem) -> jax.Array:
-    """Ranking is done in float32, which tells float64 values apart only near zero."""
-    if pull.dtype == jnp.float32:
-        return pull
-    worst = problem.shards.max(pull)
-    return jnp.where(pull > -jnp.inf, jnp.maximum(pull - worst, -1e38), pull)
+    return jnp.concatenate([jnp.stack(new, axis=1).ravel(), kept])
 
 
 def _solve(sub: pair_steps.Subproblem, problem: Problem) -> jax.Array:
@@ -102,7 +102,7 @@ def _solve(sub: pair_steps.Subproblem, problem: Problem) -> jax.Array:
     return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, problem.bias, hardware), sub)
 
 
-def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> tuple[Point, jax.Array]:
+def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
     shards, whole = problem.shards, _is_whole(gram)
     if whole:
         size = max(1 << (gram.size - 1).bit_length(), gram.hardware.least_working_set)
@@ -110,34 +110,34 @@ def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> tuple
     else:
         ids = _choose(gram, problem, point)
         block = gram.block(ids)
-    part = problem.restricted(ids)
-    scores, coef, diagonal = (shards.take(column, ids) for column in (point.scores, point.coef, gram.diagonal))
-
-    violation, middle = part.violation(coef, scores), part.middle(coef, scores)
-    residual = jnp.where(part.used, part.linear - scores, 0) - middle
-    goal = 0.8 * target if whole else jnp.maximum(_REDUCTION * violation, target / 2)
+    part, (scores, coef, diagonal, reach) = problem.restricted(
+        ids, point.scores, point.coef, gram.diagonal, gram.rounding.reach
+    )
+    strain = part.strain(coef, scores)
+    residual = jnp.where(part.used, part.linear - scores, 0) - strain.middle
+    goal = 0.8 * target if whole else jnp.maximum(_REDUCTION * strain.violation, target / 2)
     solved = _solve(pair_steps.Subproblem(block, diagonal, coef, residual, part.lower, part.upper, goal), problem)
 
-    change, (kept, rows) = solved - coef, point.work
-    free = part.free(solved)
+    (change, free), (kept, rows, _) = fusing.once((solved - coef, part.free(solved).astype(jnp.float32))), point.work
+    coef = shards.put(point.coef, ids, solved)
     if rows is None:
-        new_scores = gram.add_product(point.scores, ids, change)
+        scores = gram.add_product(point.scores, ids, change)
     else:
-        rise, fall = problem.pulls(point.coef, point.scores)
-        urgency = jnp.maximum(rise - middle, fall + middle)
-        new_scores, rows = cache.add_product(gram, rows, point.scores, ids, change, free, urgency)
-    if not whole:
-        kept = _keep(ids, free, change != 0)
-    travel = point.travel + gram_methods.squared_size(change, shards.take(gram.rounding.reach, ids))
-    point = Point(shards.put(point.coef, ids, solved), new_scores, Work(kept, rows), travel)
-    return point, ~jnp.any(change != 0) | ~(problem.violation(point.coef, point.scores) > target)
+        scores, rows = cache.add_product(gram, rows, point.scores, ids, change, free > 0)
+    moves, travel = fusing.tallies(change != 0, products(change, reach) ** 2)
+    strain = problem.strain(coef, scores)
+    work = Work(kept if whole else _keep(ids, free), rows, strain.middle)
+    return (
+        Point(coef, scores, work, point.travel + travel),
+        strain.violation,
+        (moves == 0) | ~(strain.violation > target),
+    )
 
 
-def _keep(ids: jax.Array, free: jax.Array, moved: jax.Array) -> jax.Array:
+def _keep(ids: jax.Array, free: jax.Array) -> jax.Array:
     """The half that stays: free variables first, since those at a bound seldom move again, then the newest."""
-    size = ids.shape[0]
-    newness = 1 - jnp.arange(size, dtype=jnp.float32) / size
-    return indexing.take(ids, lax.top_k(newness + free.astype(jnp.float32), size // 2)[1])
+    return indexing.take(ids, lax.top_k(free, len(ids) // 2)[1])
 
 
 space, audit, weight_vector = gram_methods.space, gram_methods.audit, gram_methods.weight_vector
+skips_padding = gram_methods.skips_padding

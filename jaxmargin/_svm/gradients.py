@@ -88,7 +88,7 @@ def _changes(plan: FitPlan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, ou
     # The rows that set b. Their shares sum to 1.
     pins = jnp.where(plan.bias & sound & ~jnp.any(free), _bias_pins(fit, y, used, scores), 0)
     shares = free.astype(y.dtype) / jnp.maximum(jnp.sum(free), 1).astype(y.dtype) + pins
-    linear, careful = inputs.kernel.explicit, plan.careful and inputs.kernel.shift_invariant
+    linear, careful = inputs.kernel.explicit, inputs.kernel.shift_invariant
 
     def with_free_coef_fixed(inputs: _Inputs) -> tuple[Any, Any]:
         kernel = inputs.kernel.harmless()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._backend import indexing
+from .._backend import fusing, indexing
 from .._backend.numerics import epsilon
 from .._checks import faults
 from .._checks.faults import Fault
@@ -38,17 +38,23 @@ class Posed(NamedTuple):
     fault: jax.Array
 
 
-def prepare(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int) -> Prepared:
-    """`used` marks the rows that any of the `lanes` fits on."""
-    original, unit = X if plan.careful else None, None
-    X, centre, flaws = kernel.screen(X, used, plan.shards, centre=kernel.may_centre(plan.bias) and not plan.centred)
+def prepare(
+    X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, centred: bool = False, careful: bool = True
+) -> Prepared:
+    """`used` marks the rows that any of the `lanes` fits on.
+
+    The caller may have `centred` the rows, or found that none is so long that kernel values must be `careful`.
+    """
+    original, unit = X if careful else None, None
+    X, centre, flaws = kernel.screen(X, used, plan.shards, centre=kernel.may_centre(plan.bias) and not centred)
     if kernel.explicit and plan.hard:
         # The hard margin has no scale of its own, and its alpha goes as the inverse square of the rows'.
         unit = jnp.ldexp(jnp.ones((), X.dtype), -jnp.frexp(plan.shards.max(X.column_magnitudes()))[1])
         X = X.map(lambda values: values * unit)
     X = kernel.pad_rows(X, plan.padded_rows(X.shape[0]) - X.shape[0])
-    space = plan.method.space(X, kernel, plan, lanes, original)
+    space = plan.method.space(X, kernel, used, plan, lanes, original)
     flaws[Fault.OVERFLOW] = flaws.get(Fault.OVERFLOW, False) | ~jnp.isfinite(space.diagonal[: used.shape[0]])
+    flaws = fusing.once(flaws)
     return Prepared(kernel, space, X if kernel.explicit and plan.method.ON_GRAM else None, centre, flaws, unit)
 
 
@@ -57,29 +63,33 @@ def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driv
     cost = jnp.where(used, jnp.inf if plan.hard else lane.C * lane.weights, 0).astype(lane.y.dtype)
     positive, negative = used & (lane.y > 0), used & (lane.y < 0)
     guess = None if lane.start is None else lane.start.guess()
-    found = {
-        Fault.WEIGHTS: faults.bad_weights(lane.weights),
-        Fault.NO_ROWS: ~shards.any(used),
-        Fault.LABELS: faults.bad_labels(lane.y, used),
-        Fault.ONE_CLASS: plan.bias & ~(shards.any(positive) & shards.any(negative)),
-        Fault.COST: (not plan.hard) & (~(lane.C > 0) | jnp.any(used & ~(jnp.isfinite(cost) & (cost > 0)))),
+    by_row = {
+        Fault.WEIGHTS: ~(jnp.isfinite(lane.weights) & (lane.weights >= 0)),
+        Fault.LABELS: used & (jnp.abs(lane.y) != 1),
+        Fault.COST: used & (not plan.hard) & ~(jnp.isfinite(cost) & (cost > 0)),
+        **({} if guess is None else {Fault.INIT: used & ~jnp.isfinite(guess)}),
+        **{fault: used & flawed for fault, flawed in prepared.flaws.items()},
+    }
+    any_used, any_positive, any_negative, *anywhere = shards.maxima(used, positive, negative, *by_row.values())
+    found: dict[Fault, Any] = dict(zip(by_row, anywhere, strict=True))
+    found[Fault.COST] |= (not plan.hard) & ~(lane.C > 0)
+    found |= {
+        Fault.NO_ROWS: ~any_used,
+        Fault.ONE_CLASS: plan.bias & ~(any_positive & any_negative),
         Fault.TOLERANCE: ~((lane.tol > 0) & jnp.isfinite(lane.tol)),
         Fault.LIMIT: lane.max_steps < 0,
         Fault.KERNEL: prepared.kernel.invalid(),
         Fault.INDEFINITE: plan.hard and prepared.kernel.known_indefinite(),
-        Fault.INIT: False if guess is None else jnp.any(used & ~jnp.isfinite(guess)),
-        **{fault: jnp.any(used & flawed) for fault, flawed in prepared.flaws.items()},
     }
-    fault = shards.highest(faults.first(found))
+    fault = faults.first(found)
 
     def column(members: jax.Array, values: jax.Array) -> jax.Array:
         return indexing.pad_rows(jnp.where(members, values, 0), plan.padded_rows(used.shape[0]))
 
+    columns = {"linear": column(used, lane.y), "lower": column(negative, -cost), "upper": column(positive, cost)}
+    columns["excess"] = column(used, jnp.zeros_like(cost) if lane.excess is None else lane.excess * lane.y)
     problem = Problem(
-        linear=column(used, lane.y),
-        lower=column(negative, -cost),
-        upper=column(positive, cost),
-        excess=column(used, jnp.zeros_like(cost) if lane.excess is None else lane.excess * lane.y),
+        **fusing.once(columns),
         tol=lane.tol,
         max_steps=lane.max_steps,
         aim=plan.method.aim(prepared.kernel),
@@ -87,10 +97,6 @@ def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driv
     )
     init = None if guess is None else column(used, guess * lane.y)
     return Posed(problem, fault), driver.start(prepared.space, problem, init, fault > 0)
-
-
-def advance(prepared: Prepared, posed: Posed, state: driver.State, until: Any) -> driver.State:
-    return driver.advance(prepared.space, posed.problem, state, until)
 
 
 class Outcome(NamedTuple):
@@ -170,6 +176,7 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
     summary, status, fault = shards.agreed((faults.spoil(summary, invalid), status, fault))
     rows = prepared.flaws[Fault.FEATURES].shape[0]
     per_row, scores = jax.tree.map(lambda values: values[:rows], faults.spoil((per_row, scores), invalid))
+    per_row, scores, summary, status, fault = fusing.once((per_row, scores, summary, status, fault))
     fit = SVMResult(
         **per_row, **summary, status=status, kernel=prepared.kernel, solver=plan.method.NAME, bias=plan.bias
     )
@@ -178,6 +185,6 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
 
 def solve(prepared: Prepared, lane: FitLane, plan: FitPlan) -> Outcome:
     posed, state = begin(prepared, lane, plan)
-    outcome = finish(prepared, posed, advance(prepared, posed, state, lane.max_steps))
+    outcome = finish(prepared, posed, driver.solve(prepared.space, posed.problem, state))
     # The caller puts the kernel back: mapping over lanes would copy its parameters into each.
     return outcome._replace(fit=dataclasses.replace(outcome.fit, kernel=LINEAR))

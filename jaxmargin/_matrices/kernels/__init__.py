@@ -5,7 +5,9 @@ from .custom import Kernel
 from .precomputed import Precomputed
 from .products import LINEAR, Linear, Polynomial, Sigmoid
 from .rbf import RBF
+from .switched import switched
 
 __all__ = [
     "LINEAR", "RBF", "BaseKernel", "Kernel", "Linear", "Polynomial", "Precomputed", "Screened", "Sigmoid", "checked",
+    "switched",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 """What every kernel answers. The defaults suit any function of two dense rows."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from ..expansion import Terms
 from ..gram import Gram, Rounding
 from ..recomputed import OfPairs
 from ..rows import DenseRows, Rows, centre_of
+
+T = TypeVar("T")
 
 
 class Screened(NamedTuple):
@@ -33,6 +36,8 @@ class BaseKernel:
     explicit: ClassVar[bool] = False
     # Whether X holds features, instead of kernel values.
     takes_features: ClassVar[bool] = True
+    # Whether it is sure to be defined on a row of zeros.
+    takes_zero_rows: ClassVar[bool] = False
 
     @placed
     def __call__(self, A: ArrayLike, B: ArrayLike) -> jax.Array:
@@ -50,6 +55,14 @@ class BaseKernel:
     def about(self, centre: Any, A: jax.Array, B: jax.Array, *, careful: bool) -> jax.Array:
         """`between`, computed about a `centre` if that helps. With `careful`, it is accurate however far they are."""
         return self.between(A, B)
+
+    def resolved(self, question: Callable[[Any], T]) -> T:
+        """`question(kernel)`, asked of the kernel that this one stands for."""
+        return question(self)
+
+    def switch_setting(self) -> tuple[int, Any, Any, int] | None:
+        """The kind, gamma, coef0 and degree at which a `Switched` kernel equals this one, if there are any."""
+        return None
 
     def diagonal(self, X: Rows) -> jax.Array:
         raise NotImplementedError
@@ -107,6 +120,10 @@ class BaseKernel:
     def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
         """The typical rounding error in `values`, in units of the dtype's epsilon."""
         return 2 * jnp.abs(values)
+
+    def shared_error(self, scores: jax.Array) -> jax.Array:
+        """The error that all of a row's values have in common, through its own norm, per unit of its envelope."""
+        return jnp.zeros_like(scores)
 
     def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Factors a and b for each row, such that no value Kᵢⱼ exceeds bᵢbⱼ, nor its `sensitivity` aᵢbⱼ.

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 
+from ..._backend import fusing
 from ..._backend.hardware import Hardware
 from ..._backend.numerics import inner, matmul
 from ..._backend.pytrees import public_pytree
@@ -19,11 +20,14 @@ from ..rows import Rows
 from .base import BaseKernel
 
 _STATIC = {"static": True}
+# Of the highest degree that can be traced.
+DEGREE_BITS = 4
 
 
 class ProductKernel(BaseKernel):
     """A kernel that depends on two rows through their inner product and their norms alone."""
 
+    takes_zero_rows: ClassVar[bool] = True
     _gram_type: ClassVar[type[OfProducts]] = OfProducts
 
     def of_products(self, products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
@@ -51,12 +55,12 @@ class ProductKernel(BaseKernel):
         return self.of_products(norms, norms, norms)
 
     def gram(self, X: Rows, shards: Shards, hardware: Hardware, original: Any = None) -> Gram:
-        X, distant = X.map(self.scaled), self.shift_invariant and X.dense
-        norms, original = X.squared_norms(), original if distant else None
+        X = X.map(self.scaled)
+        norms, original = X.squared_norms(), original if self.shift_invariant and X.dense else None
         lengths = norms if original is None else self.careful_norms(norms)
         rounding = Rounding.of(self, self.summed_norms(lengths, X.shape[1]) if X.dense else lengths, X)
-        diagonal = self.of_products(norms, norms, norms)
-        return self._gram_type(self, diagonal, rounding, distant, shards, hardware, X, norms, original)
+        diagonal, rounding = fusing.once((self.of_products(norms, norms, norms), rounding))
+        return self._gram_type(self, diagonal, rounding, X.dense, shards, hardware, X, norms, original)
 
     @property
     def takes_sparse_rows(self) -> bool:
@@ -117,20 +121,29 @@ class Polynomial(_AffineKernel):
         if operator.index(self.degree) < 0:
             raise ValueError(f"degree must not be negative, but is {self.degree}.")
 
+    def _power(self, base: jax.Array) -> jax.Array:
+        return base ** int(self.degree)
+
+    @property
+    def _order(self) -> Any:
+        return max(int(self.degree), 1)
+
     def of_products(self, products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
-        return (self.gamma * products + self.coef0) ** int(self.degree)
+        return self._power(self.gamma * products + self.coef0)
 
     def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
-        degree = max(int(self.degree), 1)
-        base = jnp.abs(values) ** (1 / degree)
-        return degree * base ** (degree - 1) * _product_error(base, self.gamma * left_norms, self.gamma * right_norms)
+        base = jnp.abs(values) ** (1 / self._order)
+        slope = self._order * jnp.where(base > 0, jnp.abs(values) / base, jnp.where(self._order == 1, 1, base))
+        return slope * _product_error(base, self.gamma * left_norms, self.gamma * right_norms)
 
     def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
-        base = self.gamma * norms + jnp.abs(self.coef0)
-        return ((1.25 * max(self.degree, 1)) ** 0.5 * base ** (self.degree / 2),) * 2
+        return ((1.25 * self._order) ** 0.5 * self._power(jnp.sqrt(self.gamma * norms + jnp.abs(self.coef0))),) * 2
 
     def magnification(self, X: Rows, support: jax.Array) -> int:
-        return max(self.degree, 1)
+        return self._order
+
+    def switch_setting(self) -> tuple[int, Any, Any, int] | None:
+        return (1, self.gamma, self.coef0, self.degree) if self.degree < 2**DEGREE_BITS else None
 
     def definite(self) -> Any:
         return self.coef0 >= 0
@@ -153,6 +166,9 @@ class Sigmoid(_AffineKernel):
 
     def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
         return (jnp.sqrt(2 + self.gamma * norms),) * 2
+
+    def switch_setting(self) -> tuple[int, Any, Any, int] | None:
+        return 2, self.gamma, self.coef0, 1
 
     def definite(self) -> Any:
         return False

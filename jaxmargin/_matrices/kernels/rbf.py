@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from ..._backend import loops
+from ..._backend import fusing, loops
 from ..._backend.lanes import in_any_lane
 from ..._backend.numerics import epsilon, inner
 from ..._backend.pytrees import public_pytree
@@ -56,10 +56,8 @@ class RBF(ProductKernel):
             scales = self.gamma if jnp.ndim(self.gamma) else jnp.ones((), A.dtype)
             return jnp.exp(-gamma * distances.mended(distances.from_products(*shaped), A, B, norms, gamma, scales))
 
-        left, right = (jnp.any(jax.lax.stop_gradient(gamma * own) > distances.longest(A.dtype)) for own in norms)
-        return loops.cond(
-            in_any_lane(left & right), lambda: finished(mended()), lambda: finished(self.of_products(*shaped))
-        )
+        (long,) = fusing.maxima(jax.lax.stop_gradient(gamma * norms[0]) > distances.longest(A.dtype))
+        return loops.cond(in_any_lane(long), lambda: finished(mended()), lambda: finished(self.of_products(*shaped)))
 
     def about(self, centre: Any, A: jax.Array, B: jax.Array, *, careful: bool) -> jax.Array:
         left, right = (rows - centre[None, :] for rows in (A, B))
@@ -83,6 +81,9 @@ class RBF(ProductKernel):
         lost = (eps * (left + right) > 0.1) & (right >= least) & (right <= most)
         return jnp.where(lost, jnp.minimum(left + right, 1 / eps), values * (0.5 + left + right))
 
+    def shared_error(self, scores: jax.Array) -> jax.Array:
+        return jnp.abs(scores) / 2
+
     def envelope(self, norms: jax.Array) -> tuple[jax.Array, jax.Array]:
         # A much longer row is too far away to matter.
         return 1.5 + 2 * self._common_gamma * norms, jnp.ones_like(norms)
@@ -94,6 +95,9 @@ class RBF(ProductKernel):
     @property
     def takes_sparse_rows(self) -> bool:
         return not jnp.ndim(self.gamma)
+
+    def switch_setting(self) -> tuple[int, Any, Any, int] | None:
+        return None if jnp.ndim(self.gamma) else (0, self.gamma, 0, 1)
 
     def distance_scales(self) -> Any:
         return self.gamma
