@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import jaxmargin as jm
-from jaxmargin._backend import memory
+from jaxmargin._backend import scratch
 from jaxmargin._host import fits, progress, resident
 
 pytestmark = pytest.mark.device
@@ -336,19 +336,19 @@ def test_scikit_learns_filters_silence_the_warning(by):
 
 def attempts(monkeypatch):
     """A list that gains the dtype, the start and the state's bytes of each attempt at a fit."""
-    seen, solve, allocated = [], resident.Resident.solve, memory.allocated
+    seen, solve, filled_in = [], resident.Resident.solve, scratch.filled_in
 
     def watched(self, many, *others):
         seen.append([many.y.dtype, many.start])
         return solve(self, many, *others)
 
     def measured(state, lanes, outline=False):
-        state = allocated(state, lanes, outline=outline)
+        state = filled_in(state, lanes, outline=outline)
         seen[-1][2:] = [sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))]
         return state
 
     monkeypatch.setattr(resident.Resident, "solve", watched)
-    monkeypatch.setattr(memory, "allocated", measured)
+    monkeypatch.setattr(scratch, "filled_in", measured)
     return seen
 
 

@@ -19,6 +19,8 @@ from . import loops
 
 T = TypeVar("T")
 
+_SHORT = 1024
+
 
 def _reduce(values: Sequence[Any], identities: Sequence[Any], combine: Any) -> tuple[jax.Array, ...]:
     def step(left: Any, right: Any) -> Any:
@@ -38,7 +40,25 @@ def maxima(*values: jax.Array) -> tuple[jax.Array, ...]:
     def lowest(dtype: Any) -> Any:
         return dtype.type(-np.inf if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).min)
 
-    return _reduce(loops.varying(values), loops.varying([lowest(value.dtype) for value in values]), lax.max)
+    # XLA vectorises the maximum of integers alone.
+    as_integers = [value.dtype.kind == "f" and len(value) > _SHORT for value in values]
+    keys = [_ordered(value) if flag else value for value, flag in zip(values, as_integers, strict=True)]
+    found = _reduce(loops.varying(keys), loops.varying([lowest(key.dtype) for key in keys]), lax.max)
+    return tuple(
+        lax.bitcast_convert_type(_flipped(key), value.dtype) if flag else key
+        for key, value, flag in zip(found, values, as_integers, strict=True)
+    )
+
+
+def _ordered(values: jax.Array) -> jax.Array:
+    """Integers in the order of these floats, with NaN highest."""
+    bits = lax.bitcast_convert_type(values, f"int{8 * values.dtype.itemsize}")
+    return lax.select(lax.ne(values, values), lax.full_like(bits, np.iinfo(bits.dtype).max), _flipped(bits))
+
+
+def _flipped(bits: jax.Array) -> jax.Array:
+    zero, highest = bits.dtype.type(0), bits.dtype.type(np.iinfo(bits.dtype).max)
+    return lax.select(lax.lt(bits, zero), lax.bitwise_xor(bits, highest), bits)
 
 
 def tallies(*values: jax.Array) -> tuple[jax.Array, ...]:

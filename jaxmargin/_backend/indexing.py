@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from . import loops
+from . import loops, single_kernel
 
 ROWS_PER_PASS = 8
 
@@ -60,21 +60,23 @@ def pad_rows(values: jax.Array, multiple: int, filler: Any = 0) -> jax.Array:
 
 
 def add_first_rows(
-    total: jax.Array,
-    matrix: jax.Array,
-    rows: jax.Array,
-    factors: jax.Array,
-    count: jax.Array,
-    loop: Any = lax.while_loop,
+    total: jax.Array, lines: jax.Array, rows: jax.Array, factors: jax.Array, count: jax.Array, tiles: Any = None
 ) -> jax.Array:
-    """`total + factors @ matrix[rows]`, a pass at a time until the first `count` are done."""
+    """`total + factors @ lines[rows]`, a pass at a time until the first `count` are done.
 
-    def add(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        members = [carry[0] + k for k in range(ROWS_PER_PASS)]
-        terms = [at(factors, k) * at(matrix, at(rows, k)) for k in members]
-        return loops.varying((carry[0] + ROWS_PER_PASS, carry[1] + functools.reduce(operator.add, terms)))
+    With `tiles`, a row goes on through that many lines, and is added to the start of `total`.
+    """
 
-    return loop(lambda carry: carry[0] < count, add, loops.varying((jnp.int32(0), total)))[1]
+    def add_pass(index: jax.Array, total: jax.Array) -> jax.Array:
+        members = [index * ROWS_PER_PASS + k for k in range(ROWS_PER_PASS)]
+
+        def add_tile(across: Any, total: jax.Array) -> jax.Array:
+            terms = [at(factors, k) * at(lines, at(rows, k) + across) for k in members]
+            return put_tile(total, across, tile(total, across, lines.shape[1]) + functools.reduce(operator.add, terms))
+
+        return add_tile(0, total) if tiles is None else loops.fori_loop(tiles, add_tile, total)
+
+    return loops.fori_loop(tiles_in(count, ROWS_PER_PASS), add_pass, total, single_kernel.while_loop)
 
 
 @functools.partial(jax.jit, static_argnames="multiple")

@@ -20,6 +20,8 @@ def _is_short(length: Any) -> bool:
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
+    if _SLOW_WITH_ONE_VECTOR and a.ndim == b.ndim == 2 and b.shape[1] == 1:
+        return matmul(a, b[:, 0])[:, None]
     # From JAX 0.11 a CPU takes a product with one vector entry by entry, ten times slower than with two.
     if _SLOW_WITH_ONE_VECTOR and a.ndim + b.ndim == 3 and jax.default_backend() == "cpu":
         if a.ndim == 1 and not _is_short(b.shape[1]):

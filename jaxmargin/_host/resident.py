@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .._backend import lanes, memory, programs
+from .._backend import lanes, programs, scratch
 from .._checks.faults import Fault
 from .._checks.status import Status
 from .._matrices.kernels import BaseKernel
@@ -29,11 +29,11 @@ def _each(function: Callable[..., Any], plan: FitPlan, *many: Any) -> Any:
     return lanes.map_lanes(lambda one: function(*one), many, plan.hardware.side_by_side(lanes.count(many)))
 
 
-@programs.jit("plan", "fits", "centred", "careful")
+@programs.jit("plan", "fits", "screened", "careful")
 def _prepare(
-    X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, fits: int, centred: bool, careful: bool
+    X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, fits: int, screened: bool, careful: bool
 ) -> stages.Prepared:
-    return _each(lambda X, used: stages.prepare(X, kernel, used, plan, fits, centred, careful), plan, X, used)
+    return _each(lambda X, used: stages.prepare(X, kernel, used, plan, fits, screened, careful), plan, X, used)
 
 
 @programs.jit("plan")
@@ -106,7 +106,7 @@ class Resident:
         with packing.computing(dtype):
             self.plan = request.plan(packing.outline(rows, self._width, dtype))
         inputs = X, form.kernel.checked(X), padded(masks, shape[0], bool), self.plan
-        self._prepare = functools.partial(_prepare, *inputs, min(fits, 3), form.centred, form.careful)
+        self._prepare = functools.partial(_prepare, *inputs, min(fits, 3), form.screened, form.careful)
         self._prepared: Any = None
         self._preparing = threading.Lock()
         self._step_work = 256 * rows * (min(X.shape[1], 1024) + 32)
@@ -120,7 +120,7 @@ class Resident:
             prepared = self._prepare() if self._prepared is None else self._prepared
             posed, state = _begin(prepared, many, plan)
             state = _take_steps(
-                prepared.space, posed.problem, memory.allocated(state, count, outline=True), np.int32(0)
+                prepared.space, posed.problem, scratch.filled_in(state, count, outline=True), np.int32(0)
             )
             _review(prepared, posed, state)
 
@@ -143,15 +143,19 @@ class Resident:
                 if self._prepared is None:
                     self._prepared = self._prepare()
                     del self._prepare
-            posed, state = _begin(self._prepared, many, plan)
+            posed, begun = _begin(self._prepared, many, plan)
             in_turn = count // plan.hardware.side_by_side(count)
             first = 16 * plan.method.AUDIT_PERIOD // in_turn
-            start = memory.allocated(state, count), None
+            start = scratch.filled_in(begun, count), None
             state, outcome = progress.drive(advance, start, jobs, self._step_work * in_turn, first)
             # Few fits need their model repaired, so that is compiled apart. One that stalls may go on in a wider dtype.
             endings = set(np.asarray(outcome.fit.status).tolist())
             repair = Status.MAX_STEPS in endings or (Status.STALLED in endings and self._final)
-            return _repair(self._prepared, posed, state) if repair and not plan.hard else outcome
+            outcome = (
+                jax.block_until_ready(_repair(self._prepared, posed, state)) if repair and not plan.hard else outcome
+            )
+        scratch.give_back(begun, state)
+        return outcome
 
     def attempt(self, tasks: list[Task], start: Start | None, limit: int, progress: Progress, jobs: int) -> Attempt:
         dtype, costs = self._dtype, padded([task.cost for task in tasks], self._rows, np.float64)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend import hardware, lanes, loops, programs
-from .._backend.indexing import tiles_in
+from .._backend.indexing import round_up, tiles_in
 from .._checks.status import Status
 from .._matrices.kernels import LINEAR
 from .._matrices.rows import Rows

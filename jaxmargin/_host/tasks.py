@@ -7,9 +7,7 @@ import jax
 import numpy as np
 
 from .._backend import hardware
-from .._backend.indexing import round_up
 from .._checks.status import Status
-from .._matrices.gram import live_tile
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import DenseRows, Rows
 from .._qp.problem import FitPlan
@@ -47,11 +45,11 @@ class Request:
         if rows <= plan.hardware.whole_problem:
             padded = size_class(rows, rows, least=64 if crowded else 128)
         elif method.skips_padding(X, self.kernel, plan, fits):
-            padded = rung(rows, _SKIPPED, _SKIPPED_ENTRIES // width) or size_class(rows, 0, finest=4)
-            padded = round_up(padded, live_tile(padded))
+            # Off the ladder there is little padding, and no multiple of a tile, so whole rows are computed.
+            padded = rung(rows, _SKIPPED, _SKIPPED_ENTRIES // width) or size_class(rows - 64, 0) + 64
         elif method.stores_gram(X, plan, fits) or not self.kernel.takes_features:
             # The offset keeps the rows of a matrix out of one cache set.
-            padded = size_class(rows - 64, 2 * spare // rows, least=512) + 64
+            padded = size_class(rows - 64, 2 * spare // rows, least=1024) + 64
         else:
             padded = size_class(rows, spare // (self.packing.row_entries(X) + 32))
         # Next to an exponential a few features cost little, and in a matrix that is computed once, many do.

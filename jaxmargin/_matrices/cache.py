@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._backend import fusing, indexing, loops, single_kernel
-from .._backend.memory import Unwritten
+from .._backend.scratch import REUSED_BYTES, Unwritten
 from .._backend.shards import UNSHARDED
 from .gram import Gram
 
@@ -27,6 +27,10 @@ class RowCache(NamedTuple):
     slot_of: jax.Array
 
 
+def _rows_per_slot(gram: Gram) -> int:
+    return 4 if gram.entry_cost > 32 else 6
+
+
 def slots_for(gram: Gram, memory: int) -> int:
     """How many rows are worth keeping. Fresh memory costs as much per entry as a kernel on 100 features."""
     if not gram.worth_caching:
@@ -34,7 +38,7 @@ def slots_for(gram: Gram, memory: int) -> int:
     row_bytes = gram.diagonal.shape[0] * gram.diagonal.dtype.itemsize
     whole, cost = gram.size * row_bytes, gram.entry_cost
     # Up to a share of the rows, which is larger where a miss is dearer and the whole is small.
-    share = max(whole // (4 if cost > 32 else 6), min(whole * 2 // 5, cost * 2**17), 2**24)
+    share = max(whole // _rows_per_slot(gram), min(whole * 2 // 5, cost * 2**17), 2**24)
     slots = min(min(memory, share, max(2**29, cost * 2**22)) // row_bytes, gram.size)
     return slots if slots >= gram.tile_rows else 0
 
@@ -45,7 +49,10 @@ def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
     most = slots if gram.live_tiles is None else min(4 * slots, rows // 2)
     values = Unwritten(shape, dtype) if unwritten else jnp.zeros(shape, dtype)
     owner = jnp.full(max(most, slots), gram.size, jnp.int32)
-    usable = jnp.arange(len(owner), dtype=jnp.int32) < shape[0] // _tiles(gram)
+    room = shape[0] // _tiles(gram)
+    if gram.live_tiles is not None and shape[0] * shape[1] * dtype.itemsize > REUSED_BYTES:
+        room = jnp.minimum(room, gram.live_tiles * gram.tile_columns // _rows_per_slot(gram))
+    usable = jnp.arange(len(owner), dtype=jnp.int32) < room
     return RowCache(values, owner, jnp.where(usable, jnp.float32(jnp.inf), -jnp.inf), jnp.zeros(rows, jnp.int32))
 
 
@@ -54,19 +61,36 @@ def _tiles(gram: Gram) -> Any:
 
 
 def add_product(
-    gram: Gram, cache: RowCache, scores: jax.Array, ids: jax.Array, factors: jax.Array, free: jax.Array
+    gram: Gram,
+    cache: RowCache,
+    scores: jax.Array,
+    ids: jax.Array,
+    factors: jax.Array,
+    free: jax.Array,
+    urgency: jax.Array,
 ) -> tuple[jax.Array, RowCache]:
     """`gram.add_product`, reading the rows that are cached and keeping the others. `free` marks `ids`.
 
-    A free variable's row is never evicted. When there are more of them than slots, they are visited in a cycle, and
-    replacing any would only make every look-up miss.
+    A tile costs the same however empty it is, so the last is filled with the uncached rows of highest `urgency`, which
+    must be -inf where the factor is not zero. A free variable's row is never evicted. When there are more of them than
+    slots, they are visited in a cycle, and replacing any would only make every look-up miss.
     """
-    shards, size, slots = gram.shards, len(ids), len(cache.owner)
-    tiles, width = _tiles(gram), gram.tile_columns
+    shards, slots, tiles = gram.shards, len(cache.owner), _tiles(gram)
+    own_ids = shards.first_id(len(scores)) + jnp.arange(len(scores), dtype=jnp.int32)
+    extra = shards.top(
+        jnp.where(indexing.take(cache.owner, cache.slot_of) == own_ids, -jnp.inf, urgency), gram.tile_rows
+    )
+    is_extra, size = jnp.arange(len(ids) + len(extra)) >= len(ids), len(ids) + len(extra)
+    ids, factors, free = (
+        jnp.concatenate([ids, extra]),
+        jnp.pad(factors, (0, len(extra))),
+        jnp.pad(free, (0, len(extra))),
+    )
     held, moved = shards.take(cache.slot_of, ids), factors != 0
-    hit = (indexing.take(cache.owner, held) == ids) | (ids == gram.size)
-    # A tile costs the same however empty it is, so the last is filled with rows that have not moved yet.
-    ranks = jnp.where(hit, jnp.where(moved, _HIT, _IDLE), jnp.where(moved, jnp.where(free, _FREE, _SETTLED), _SPARE))
+    hit = (indexing.take(cache.owner, held) == ids) & (ids < gram.size)
+    idle = jnp.where(is_extra & (ids < gram.size), _SPARE, _IDLE)
+    ranks = jnp.where(moved, jnp.where(hit, _HIT, jnp.where(free, _FREE, _SETTLED)), idle)
+    ids, factors, free, held, ranks = fusing.once((ids, factors, free, jnp.where(hit, held, slots), ranks))
     # With nothing to leave out, XLA would compile a sort instead of calling its own top_k.
     ranks, order = lax.top_k(jnp.append(ranks.astype(jnp.float32), -1), size)
     hits, misses = fusing.tallies(ranks == _HIT, ranks > _SPARE)
@@ -77,7 +101,7 @@ def add_product(
     # The last pass is filled up with the first row, which unlike an arbitrary one has been written.
     found = jnp.where(places < hits, order[::-1], order[-1])
     listed, targets = indexing.take(ids, order), jnp.where(admitted, UNSHARDED.top(cache.spare, size), slots)
-    seen = jnp.where((ranks < _SPARE) & (listed < gram.size), indexing.take(held, order), targets)
+    seen = jnp.where(ranks < _SPARE, indexing.take(held, order), targets)
     readiness = jnp.where(indexing.take(free, order), -jnp.inf, jnp.float32(0))
     listed, targets, placed, seen, readiness, missed, lines, cached = fusing.once(
         (
@@ -87,11 +111,6 @@ def add_product(
             jnp.where(places < hits, indexing.take(factors, found), 0),
         )
     )
-
-    def read(across: Any, scores: jax.Array) -> jax.Array:
-        own = indexing.tile(scores, across, width)
-        sums = indexing.add_first_rows(own, cache.values, lines + across, cached, hits, single_kernel.while_loop)
-        return indexing.put_tile(scores, across, sums)
 
     def write(values: jax.Array, down: jax.Array, across: Any, rows: jax.Array) -> jax.Array:
         def visit(place: jax.Array, values: jax.Array) -> jax.Array:
@@ -105,6 +124,7 @@ def add_product(
 
         return loops.fori_loop(len(rows), visit, values, single_kernel.while_loop)
 
-    scores, values = gram.add_listed(gram.over_tiles(read, scores), listed, missed, misses, write, cache.values)
+    scores = indexing.add_first_rows(scores, cache.values, lines, cached, hits, gram.live_tiles)
+    scores, values = gram.add_listed(scores, listed, missed, misses, write, cache.values)
     owner, spare = UNSHARDED.put(cache.owner, targets, listed), UNSHARDED.put(cache.spare + 1, seen, readiness)
     return scores, RowCache(values, owner, spare, shards.put(cache.slot_of, placed, targets))

@@ -94,10 +94,6 @@ class Gram:
     def tile_columns(self) -> int:
         return self.diagonal.shape[0] if self.live_tiles is None else live_tile(self.size)
 
-    def over_tiles(self, visit: Callable[[Any, T], T], start: T) -> T:
-        """Fold `visit(index, carry)` over the tiles of columns."""
-        return visit(0, start) if self.live_tiles is None else loops.fori_loop(self.live_tiles, visit, start)
-
     @property
     def entry_cost(self) -> int:
         """Roughly the multiply-adds, at the speed of a matrix product, that one entry of a block takes."""
@@ -165,7 +161,7 @@ class Gram:
                 sums = indexing.tile(carry[0], across, width) + matmul(indexing.tile(factors, down, height), values)
                 return indexing.put_tile(carry[0], across, sums), keep(carry[1], down, across, values)
 
-            return self.over_tiles(add_tile, carry)
+            return add_tile(0, carry) if self.live_tiles is None else loops.fori_loop(self.live_tiles, add_tile, carry)
 
         return loops.fori_loop(indexing.tiles_in(count, height), add_rows, (scores, kept))
 
@@ -194,11 +190,12 @@ class Gram:
         """The same matrix, with every value computed now."""
         # Another lane may use a row whose values overflow, which this lane's zero factor would not cancel.
         sound = jnp.isfinite(self.diagonal)
-        matrix = jnp.where(self.shards.gather(sound)[:, None] & sound[None, :], self._everything(), 0)
+        everyone = self.shards.gather(sound)
+        matrix = self._everything(lambda _, values: jnp.where(everyone[:, None] & sound[None, :], values, 0))
         return Stored(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Gram)}, matrix=matrix)
 
-    def _everything(self) -> jax.Array:
-        return self.rows(jnp.arange(self.size, dtype=jnp.int32))
+    def _everything(self, then: Then) -> jax.Array:
+        return self.part(jnp.arange(self.size, dtype=jnp.int32))(None, then)
 
     def _real(self, ids: jax.Array) -> jax.Array:
         """Padding repeats a real row, whose values are finite."""

@@ -103,11 +103,11 @@ class OfProducts(OfPairs):
     def _values(self, left: _Side, right: _Side, then: Then = as_they_are) -> Any:
         return self._of(self.X.inner(left.chosen, right.chosen), left, right, then)
 
-    def _everything(self) -> jax.Array:
+    def _everything(self, then: Then) -> jax.Array:
         own, products = self._side(None)._replace(chosen=None), self.X.inner_of_all(self.shards)
         everyone = jax.tree.map(self.shards.gather, own)
         if self.original is None or self.size <= _LEAST_PART:
-            return self._of(products, everyone, own)
+            return self._of(products, everyone, own, then)
         # With care, values take several copies of themselves. So turn a few rows at a time into them, in place.
         height = min(self.size, max(64, self.hardware.tile_bytes // 8 // products[0].nbytes))
 
@@ -122,7 +122,7 @@ class OfProducts(OfPairs):
                 matrix, jnp.where(ids[:, None] >= index * height, values, tile), first, 0
             )
 
-        return loops.fori_loop(indexing.tiles_in(self.size, height), convert, products)
+        return then(self.kernel, loops.fori_loop(indexing.tiles_in(self.size, height), convert, products))
 
 
 @jax.tree_util.register_dataclass

@@ -39,22 +39,30 @@ class Posed(NamedTuple):
 
 
 def prepare(
-    X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, centred: bool = False, careful: bool = True
+    X: Rows,
+    kernel: BaseKernel,
+    used: jax.Array,
+    plan: FitPlan,
+    lanes: int,
+    screened: bool = False,
+    careful: bool = True,
 ) -> Prepared:
     """`used` marks the rows that any of the `lanes` fits on.
 
-    The caller may have `centred` the rows, or found that none is so long that kernel values must be `careful`.
+    The caller may have `screened` and centred the rows, or found none so long that kernel values must be `careful`.
     """
     original, unit = X if careful else None, None
-    X, centre, flaws = kernel.screen(X, used, plan.shards, centre=kernel.may_centre(plan.bias) and not centred)
+    centre, flaws = None, dict[Fault, jax.Array]()
+    if not screened:
+        X, centre, flaws = kernel.screen(X, used, plan.shards, centre=kernel.may_centre(plan.bias))
     if kernel.explicit and plan.hard:
         # The hard margin has no scale of its own, and its alpha goes as the inverse square of the rows'.
         unit = jnp.ldexp(jnp.ones((), X.dtype), -jnp.frexp(plan.shards.max(X.column_magnitudes()))[1])
         X = X.map(lambda values: values * unit)
     X = kernel.pad_rows(X, plan.padded_rows(X.shape[0]) - X.shape[0])
     space = plan.method.space(X, kernel, used, plan, lanes, original)
-    flaws[Fault.OVERFLOW] = flaws.get(Fault.OVERFLOW, False) | ~jnp.isfinite(space.diagonal[: used.shape[0]])
-    flaws = fusing.once(flaws)
+    sizes = space.diagonal + X.squared_norms() if screened else space.diagonal
+    flaws[Fault.OVERFLOW] = flaws.get(Fault.OVERFLOW, False) | ~jnp.isfinite(sizes[: used.shape[0]])
     return Prepared(kernel, space, X if kernel.explicit and plan.method.ON_GRAM else None, centre, flaws, unit)
 
 
@@ -174,7 +182,7 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
     cause = jnp.where(indefinite, jnp.int32(Fault.INDEFINITE), jnp.int32(Fault.OVERFLOW))
     fault = jnp.where(invalid & (posed.fault == 0), cause, posed.fault)
     summary, status, fault = shards.agreed((faults.spoil(summary, invalid), status, fault))
-    rows = prepared.flaws[Fault.FEATURES].shape[0]
+    rows = prepared.flaws[Fault.OVERFLOW].shape[0]
     per_row, scores = jax.tree.map(lambda values: values[:rows], faults.spoil((per_row, scores), invalid))
     per_row, scores, summary, status, fault = fusing.once((per_row, scores, summary, status, fault))
     fit = SVMResult(
