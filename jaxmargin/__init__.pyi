@@ -8,6 +8,8 @@ from ._estimators.perceptrons import OnlinePerceptron as OnlinePerceptron
 from ._estimators.perceptrons import Perceptron as Perceptron
 from ._estimators.svc import SVC as SVC
 from ._estimators.svccv import SVCCV as SVCCV
+from ._fitting import max_margin as max_margin
+from ._fitting import svm as svm
 from ._geometry import canonical as canonical
 from ._geometry import margin as margin
 from ._geometry import margins as margins
@@ -25,8 +27,6 @@ from ._online.runs import online_perceptron as online_perceptron
 from ._online.runs import perceptron as perceptron
 from ._svm.cross_validation import CrossValidation as CrossValidation
 from ._svm.cross_validation import cross_validate as cross_validate
-from ._svm.functions import max_margin as max_margin
-from ._svm.functions import svm as svm
 from ._svm.result import SVMResult as SVMResult
 
 __version__: str

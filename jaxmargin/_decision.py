@@ -48,6 +48,12 @@ def decision(fit: Fit, X_train: ArrayLike | None, X_new: ArrayLike, *, using: st
     if X_new.shape[1] != width:
         raise ValueError(f"X_new must have {width} columns for this fit, not {X_new.shape[1]}.")
     inputs, device = (*model[:3], X_train, X_new), hardware.current()
+    if X_train is not None and programs.host_can_run(inputs):
+        # Imported late, since traced calls need none of SciPy.
+        from ._host import eager
+
+        if (scores := eager.scores(model, X_train, X_new)) is not None:
+            return scores
     return _scores_on_own_rows(inputs, device) if meshes.leading_split(X_new) else _scores(*inputs, hardware=device)
 
 

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+from jax.extend.core import Primitive
+from jax.interpreters import mlir
 
-from . import meshes, own_lanes
+from . import hardware, meshes, own_lanes
 
 T = TypeVar("T")
 
 _LIMIT, _MAPS = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
+_FETCHED_ENTRIES = 2**22
 _forked = False
 # What else holds compiled programs.
 ON_DROPPING: list[Callable[[], None]] = []
@@ -52,6 +55,23 @@ def make_room() -> None:
         jax.clear_caches()
         for drop in ON_DROPPING:
             drop()
+
+
+def host_can_run(inputs: Any) -> bool:
+    """Whether a call on these inputs is outside any transformation, and they are cheap to bring to the host."""
+    leaves, device = jax.tree.leaves(inputs), hardware.default_device()
+    arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+    if not jax.sharding.get_abstract_mesh().empty or any(isinstance(leaf, jax.core.Tracer) for leaf in arrays):
+        return False
+    here = _probe.bind() is None and all(array.devices() == {device} for array in arrays)
+    return here and (device.platform == "cpu" or sum(array.size for array in arrays) <= _FETCHED_ENTRIES)
+
+
+# Gives a tracer under `jit`, even if every argument of the call is a constant.
+_probe = Primitive("probe")
+_probe.def_impl(lambda: None)
+_probe.def_abstract_eval(lambda: jax.core.ShapedArray((), bool))
+mlir.register_lowering(_probe, mlir.lower_fun(lambda: False, multiple_results=False))
 
 
 @contextlib.contextmanager

@@ -34,11 +34,11 @@ _rehearsals: ContextVar[list[Callable[[], None]] | None] = ContextVar("rehearsal
 programs.ON_DROPPING.append(_known.clear)
 
 
-def in_use(*, on_disk: bool = True) -> contextlib.AbstractContextManager[None]:
+def in_use() -> contextlib.AbstractContextManager[None]:
     """Within this, and in this thread, programs that are called on concrete arrays come from here."""
     # Only a CPU has been seen to load them. A program that came from JAX's own cache cannot be saved again.
     able = hardware.default_device().platform == "cpu" and not jax.config.jax_compilation_cache_dir  # type: ignore[attr-defined]
-    return programs.run_by(functools.partial(_run, store.folder() if able and on_disk else None))
+    return programs.run_by(functools.partial(_run, store.folder() if able else None))
 
 
 @contextlib.contextmanager

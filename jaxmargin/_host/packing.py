@@ -177,23 +177,24 @@ class SparsePacking(Packing):
         return placement.cpu("X is too large to be made dense on this device, whose loops cannot take sparse rows")
 
 
+def dense(kernel: BaseKernel) -> Packing:
+    return Packing(pads_features=kernel.takes_sparse_rows) if kernel.takes_features else GramPacking()
+
+
 def choose(X: Any, kernel: BaseKernel, *, bias: bool, once: bool = False) -> Packing:
     """With `once`, the rows are read too few times to repay making dense input sparse, or dropping columns."""
-    if not kernel.takes_features:
-        return GramPacking()
-    as_dense = Packing(pads_features=kernel.takes_sparse_rows)
     sparse, entries, device = scipy.sparse.issparse(X), X.shape[0] * X.shape[1], hardware.current()
     if not kernel.takes_sparse_rows or entries <= 2**18 or (once and not sparse):
-        return as_dense
+        return dense(kernel)
     density = survey.density(X)
     if not (sparse and entries > device.largest_dense_copy and density < 1 / 3):
         if not device.visits_rows or density >= (_SPARSE_LINEAR if kernel.explicit else _SPARSE_KERNEL):
-            return as_dense
+            return dense(kernel)
         # Sparse rows cannot be centred, nor subtracted from one another.
         if kernel.may_centre(bias) and survey.has_far_column(X):
-            return as_dense
+            return dense(kernel)
         if survey.has_long_rows(X if sparse else survey.sample_of(X), kernel, np.float64):
-            return as_dense
+            return dense(kernel)
     if once:
         return SparsePacking(np.arange(X.shape[1]))
     used = np.bincount(X.indices[X.data != 0], minlength=X.shape[1]) if sparse else X.any(axis=0)

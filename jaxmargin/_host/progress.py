@@ -30,12 +30,12 @@ class Slice(NamedTuple):
 
 
 class Progress:
-    """One call of an estimator or of the command, made of `total` jobs."""
+    """One call of an estimator or of the command, made of `total` jobs. If `verbose` is None, it never shows."""
 
     def __init__(self, name: str, total: int, verbose: Any) -> None:
         self._stopped = threading.Event()
         self._bar = None
-        if verbose or (sys.stderr is not None and sys.stderr.isatty()):
+        if verbose or (verbose is not None and sys.stderr is not None and sys.stderr.isatty()):
             shape = "{l_bar}{bar}| {elapsed}{postfix}"
             self._bar = tqdm(
                 desc=name, total=total, delay=0 if verbose else 5, leave=bool(verbose), bar_format=shape, miniters=0

@@ -96,11 +96,11 @@ class Resident:
     ) -> None:  # fmt: skip
         """Blocks of at most `rows` are padded to `shape`. Unless the dtype is `final`, a fit may go on in a wider one.
 
-        `used` masks the rows of a single block.
+        `used` masks the rows of a single block. Any features in the others must be like theirs.
         """
         self._request, self._rows, self._dtype, self._width = request, shape[0], dtype, blocks[0].shape[1]
         self._final, packing = final, request.packing
-        form = forms.of(request.kernel, packing, blocks if used is None else [blocks[0][used]], dtype, final=final)
+        form = forms.of(request.kernel, packing, blocks, dtype, final=final)
         X, self._centres = packing.stack(blocks, shape, dtype, form.centres), form.centres
         masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
         with packing.computing(dtype):

@@ -24,6 +24,10 @@ _NEGLIGIBLE = 1e-4
 _VECTORS, _NEW_ROWS = (2**9, 2**12, 2**15, 2**18), (2**4, 2**7, 2**11, 2**14)
 
 
+class KernelOverflowError(ValueError):
+    pass
+
+
 def scorer(
     kernel: BaseKernel, support: np.ndarray, vectors: Any, coef: np.ndarray, groups: list[Any], w: Any, dtype: Any
 ) -> Callable[[Any], np.ndarray]:
@@ -121,4 +125,4 @@ class _OnDevice:
             if np.isfinite(found).all():
                 models = self._coef.shape[1]
                 return found if found.shape[2] == models else found[..., :models] + found[..., models:]
-        raise ValueError("The kernel overflows float64 on these rows. Scale them as the training rows were.")
+        raise KernelOverflowError("The kernel overflows float64 on these rows. Scale them as the training rows were.")

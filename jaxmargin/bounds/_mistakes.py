@@ -19,7 +19,8 @@ from .._checks import arguments, faults
 from .._checks.faults import Fault
 from .._checks.status import HasStatus, Status
 from .._matrices.kernels import LINEAR
-from .._svm.functions import svm
+from .._svm import fits
+from .._svm.plan import arrange
 from ._comparator import Measures, measure, outward, summing_error
 
 _PATH_POINTS = 20
@@ -188,7 +189,11 @@ def _best_hinge(
             * passes
             * jnp.where(along <= 1, rows**along / (rows * passes) ** (1 - along), slopes[1] / slopes[0] / 2)
         )
-        fit = svm(Z, y, C=C, bias=False, weights=used, init=alpha, tol=1e-4)
+        arranged = arrange(
+            Z, y, C=C, kernel=LINEAR, weights=used, tol=1e-4, solver="auto", init=alpha, max_steps=None, bias=False,
+            hard=False, memory=None,
+        )  # fmt: skip
+        fit = fits.fit(*arranged)[0]
         assert fit.w is not None
         terms = jax.vmap(functools.partial(_hinge_terms, measured(fit.w), passes))(stretches)
         bounds = _hinge_formula(*terms, tight)

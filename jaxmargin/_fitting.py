@@ -1,56 +1,29 @@
 """The public SVM functions."""
 
-import dataclasses
-import functools
 from collections.abc import Hashable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._backend import lanes, meshes, programs
-from .._backend.placement import placed
-from .._backend.shards import Shards
-from .._checks import arguments, faults
-from .._matrices.kernels import LINEAR, BaseKernel
-from .._matrices.rows import Rows
-from .._qp.problem import FitPlan
-from . import gradients, stages
-from .plan import FitLane, arrange
-from .result import PER_ROW, SVMResult
+from ._backend import programs
+from ._backend.placement import placed
+from ._checks import arguments, faults
+from ._matrices.kernels import LINEAR, BaseKernel
+from ._svm import fits
+from ._svm.plan import arrange
+from ._svm.result import SVMResult
 
 
-@programs.jit("plan", only_calls=True)
-def fit(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> tuple[SVMResult, jax.Array]:
-    if split := meshes.leading_split(X):
-        return _fit_split(split, X, kernel, lane, plan)
-    X = meshes.whole(X)
-    outcome = _solve(*jax.lax.stop_gradient((X, kernel, lane)), plan)
-    return dataclasses.replace(gradients.attach(outcome, X, kernel, lane, plan), kernel=kernel), outcome.fault
+def _fit(X: Any, y: Any, **options: Any) -> tuple[SVMResult, Any]:
+    arranged = arrange(X, y, **options, may_be_split=True)
+    if options["axis_name"] is None and programs.host_can_run(arranged[:3]):
+        # Imported late, since traced calls need none of SciPy.
+        from ._host import eager
 
-
-@programs.jit("plan")
-def _solve(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> stages.Outcome:
-    def solve_all(shared: tuple[Any, BaseKernel], many: FitLane) -> stages.Outcome:
-        prepared = stages.prepare(*shared, jnp.any(many.weights > 0, axis=0), plan, lanes.count(many))
-        at_once = plan.lanes_at_once(X, lanes.count(many), own_rows=False)
-        return lanes.map_lanes(lambda lane: stages.solve(prepared, lane, plan), many, at_once)
-
-    def lists_at_once(length: int) -> int:
-        return plan.lanes_at_once(X, length, own_rows=True) // length
-
-    return lanes.run_sharing(solve_all, lists_at_once, (X, kernel), lane)
-
-
-def _fit_split(split: meshes.Split, X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> Any:
-    """Each device keeps its own rows, and its own part of each field that has an entry per row."""
-    each = functools.partial(fit, plan=dataclasses.replace(plan, shards=Shards(split.axis)))
-    by_row = FitLane._make(name in ("y", "weights", "start", "excess") for name in FitLane._fields)
-    fields: dict[str, Any] = {field.name: field.name in PER_ROW for field in dataclasses.fields(SVMResult)}
-    fields |= {"solver": plan.method.NAME, "bias": plan.bias}
-    return split.run(each, (X, kernel, lane), (True, False, by_row), (SVMResult(**fields), False))
+        if found := eager.fit(*arranged, solver=options["solver"], memory=options["memory"]):
+            return found
+    return fits.fit(*arranged)
 
 
 @placed
@@ -94,11 +67,11 @@ def svm(
             sharded along an Explicit axis need neither.
     """
     hard = not faults.is_traced(C) and bool(np.all(np.asarray(arguments.array(C, "C")) == np.inf))
-    arranged = arrange(
+    found = _fit(
         X, y, C=C, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=init,
-        max_steps=max_steps, hard=hard, memory=memory, axis_name=axis_name, may_be_split=True,
+        max_steps=max_steps, hard=hard, memory=memory, axis_name=axis_name,
     )  # fmt: skip
-    return faults.conclude(*fit(*arranged))
+    return faults.conclude(*found)
 
 
 @placed
@@ -134,9 +107,8 @@ def max_margin(
     """
     X = arguments.array(X, "X", may_be_split=True)
     used = None if where is None else arguments.mask(where, len(X))
-    arranged = arrange(
+    found = _fit(
         X, y, C=np.inf, kernel=kernel, bias=bias, weights=used, tol=tol,
         solver=solver, init=None, max_steps=max_steps, hard=True, memory=memory, axis_name=axis_name,
-        may_be_split=True,
     )  # fmt: skip
-    return faults.conclude(*fit(*arranged))
+    return faults.conclude(*found)
