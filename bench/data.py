@@ -98,3 +98,9 @@ def documents(rows: int, words: int, length: int) -> tuple:
     X = normalize(scipy.sparse.csr_matrix((np.ones(rows * length, np.float32), places), (rows, words)))
     scores = X @ rng.normal(size=words) + 0.2 * rng.normal(size=rows)
     return X, np.where(scores > np.median(scores), 1, -1).astype(np.float32)
+
+
+def texts(rows: int, words: int, length: int) -> tuple:
+    """`documents`, written out with a made-up word for each column."""
+    X, y = documents(rows, words, length)
+    return [" ".join(f"w{column}" for column in columns) for columns in np.split(X.indices, X.indptr[1:-1])], y

@@ -1,6 +1,7 @@
 """Whole scripts, each in a fresh process: with an empty cache of compiled programs, run again, and with each peer.
 
-python -m bench.scripts [NAME ...]. Imports and the loading of data are not timed.
+python -m bench.scripts [NAME ...]. Imports, in workers too, the loading of data and the other steps of a pipeline are
+not timed.
 """
 
 import importlib
@@ -12,10 +13,13 @@ import tempfile
 import time
 import warnings
 
+import joblib
 import numpy as np
 from sklearn.ensemble import BaggingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE
 from sklearn.model_selection import GridSearchCV, cross_val_score, learning_curve
+from sklearn.pipeline import Pipeline
 
 from . import data
 from .case import OURS
@@ -40,6 +44,34 @@ def _stream(SVC, X, y):
     return model.score(X, y)
 
 
+class _UntimedTfidf(TfidfVectorizer):
+    seconds = 0.0
+
+    def _untimed(self, method, *arguments):
+        started = time.perf_counter()
+        found = method(*arguments)
+        _UntimedTfidf.seconds += time.perf_counter() - started
+        return found
+
+    def fit_transform(self, raw_documents, y=None):
+        return self._untimed(super().fit_transform, raw_documents)
+
+    def transform(self, raw_documents):
+        return self._untimed(super().transform, raw_documents)
+
+
+def _text(SVC, X, y):
+    grid = {"svc__kernel": ["linear", "rbf"]}
+    return GridSearchCV(Pipeline([("tfidf", _UntimedTfidf()), ("svc", SVC())]), grid, cv=3).fit(X, y).best_score_
+
+
+def _import_in_worker(library):
+    importlib.import_module("sklearn.model_selection")
+    importlib.import_module(LIBRARIES[library]).SVC()
+    # Long enough for each worker to get one of these calls.
+    time.sleep(1)
+
+
 # The data, and what is done with it. Each gives an accuracy.
 SCRIPTS = {
     "fit and score": (lambda: data.binary("a9a", 16000), lambda SVC, X, y: SVC().fit(X, y).score(X[:5000], y[:5000])),
@@ -56,14 +88,15 @@ SCRIPTS = {
         lambda: data.blobs(3000, 36, 6),
         lambda SVC, X, y: GridSearchCV(SVC(), _GRID, cv=3).fit(X, y).best_score_,
     ),
+    "n_jobs=2": (
+        lambda: data.blobs(3000, 36, 6),
+        lambda SVC, X, y: GridSearchCV(SVC(), _GRID, cv=3, n_jobs=2).fit(X, y).best_score_,
+    ),
     "bagging": (
         lambda: data.binary("letter", 4000),
         lambda SVC, X, y: BaggingClassifier(SVC(), random_state=0).fit(X, y).score(X, y),
     ),
-    "sparse text": (
-        lambda: data.documents(4000, 30000, 100),
-        lambda SVC, X, y: cross_val_score(SVC(kernel="linear"), X, y, cv=3).mean(),
-    ),
+    "tf-idf": (lambda: data.texts(4000, 30000, 100), _text),
     "partial_fit": (lambda: data.binary("a9a"), _stream),
     "batches": (lambda: data.binary("letter"), _batches),
 }  # fmt: skip
@@ -73,9 +106,11 @@ def _time(name: str, library: str) -> list[float]:
     warnings.simplefilter("ignore")
     SVC, (load, script) = importlib.import_module(LIBRARIES[library]).SVC, SCRIPTS[name]
     X, y = load()
+    if "n_jobs" in name:
+        joblib.Parallel(2, batch_size=1)(joblib.delayed(_import_in_worker)(library) for _ in range(4))
     started = time.perf_counter()
     accuracy = script(SVC, X, y)
-    return [time.perf_counter() - started, float(accuracy)]
+    return [time.perf_counter() - started - _UntimedTfidf.seconds, float(accuracy)]
 
 
 def _child(name: str, library: str, cache: str) -> list[float]:

@@ -51,6 +51,8 @@ class Hardware:
     least_working_set: int = 128
     # When scoring: the least support vectors in a tile.
     score_width: int = 2048
+    # The side of a tile of a Cholesky factor.
+    factor_tile: int = 1024
     # Rows that a Newton matrix takes in at once; four times as many if they are short.
     newton_rows: int = 2**15
     # Perceptron rounds whose order is drawn at once over all lanes, and rounds resolved from one Gram block.
@@ -127,6 +129,7 @@ class Cpu(Hardware):
     whole_problem: int = 512
     least_working_set: int = 8
     score_width: int = 1024
+    factor_tile: int = 256
     newton_rows: int = 256
     order_chunk: int = 2**15
     pace: int = 1

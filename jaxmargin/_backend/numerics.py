@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from . import indexing, loops
+from . import indexing
 
 # The default is TF32 on recent GPUs and bfloat16 on TPUs: too coarse for a sign or a Gram matrix.
 PRECISION = lax.Precision.HIGHEST
@@ -83,19 +83,6 @@ def add_carefully(total: jax.Array, carried: jax.Array, term: jax.Array) -> tupl
 
     total, lost = two_sum(total, lax.optimization_barrier(term))
     return two_sum(total, carried + lost)
-
-
-def ridged_cholesky(matrix: jax.Array, ridge: float) -> jax.Array:
-    """The lower factor of `matrix`, whose diagonal is at most about 1, plus `ridge` or as much more as it needs."""
-    rows, columns = (lax.broadcasted_iota(jnp.int32, matrix.shape, axis) for axis in (0, 1))
-
-    def factorise(attempt: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        # Transposing the symmetric matrix gives LAPACK its layout for free.
-        ridged = jnp.where(rows == columns, matrix + attempt[1], matrix).T
-        return lax.linalg.cholesky(ridged, symmetrize_input=False), 8 * attempt[1]
-
-    start = factorise((matrix, jnp.asarray(ridge, matrix.dtype)))
-    return loops.while_loop(lambda attempt: jnp.isnan(attempt[0][-1, -1]) & (attempt[1] < 1e4), factorise, start)[0]
 
 
 def short_dot(a: jax.Array, b: jax.Array) -> jax.Array:

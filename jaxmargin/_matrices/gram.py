@@ -108,8 +108,8 @@ class Gram:
         """K[ids, :], restricted to this shard's columns."""
         raise NotImplementedError
 
-    def block(self, ids: jax.Array) -> jax.Array:
-        """K[ids][:, ids]."""
+    def block(self, ids: jax.Array, others: jax.Array | None = None) -> jax.Array:
+        """K[ids][:, others], where those are `ids` too unless they are given."""
         raise NotImplementedError
 
     def whole(self, size: int) -> jax.Array:
@@ -233,8 +233,8 @@ class Stored(Gram):
     def rows(self, ids: jax.Array) -> jax.Array:
         return self._readable(indexing.take_rows(self.matrix, ids))
 
-    def block(self, ids: jax.Array) -> jax.Array:
-        places = self.shards.local(ids, self.matrix.shape[1])
+    def block(self, ids: jax.Array, others: jax.Array | None = None) -> jax.Array:
+        places = self.shards.local(ids if others is None else others, self.matrix.shape[1])
         values = self.matrix.at[ids[:, None], places[None, :]].get(mode="clip", wrap_negative_indices=False)
         if self.shards.axis_name is not None:
             values = self.shards.combine(jnp.where(places[None, :] < self.matrix.shape[1], values, 0))

@@ -51,9 +51,9 @@ class OfPairs(Gram):
     def rows(self, ids: jax.Array) -> jax.Array:
         return self.part(ids)(None)
 
-    def block(self, ids: jax.Array) -> jax.Array:
+    def block(self, ids: jax.Array, others: jax.Array | None = None) -> jax.Array:
         side = self._side(self._real(ids), self.shards)
-        return self._values(side, side)
+        return self._values(side, side if others is None else self._side(self._real(others), self.shards))
 
     def part_width(self, rows: int) -> int:
         return min(self.diagonal.shape[0], max(_LEAST_PART, self.hardware.tile_bytes // (256 * rows)))

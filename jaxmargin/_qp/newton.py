@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 
-from .._backend import fusing, indexing, loops
-from .._backend.numerics import epsilon, matmul, ridged_cholesky, tiny
+from .._backend import cholesky, fusing, indexing, loops
+from .._backend.numerics import epsilon, matmul, tiny
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .problem import Audit, FitPlan, Point, Problem, Step
@@ -133,7 +133,7 @@ def _second_moments(design: Design, problem: Problem, chosen: jax.Array) -> jax.
 def _solve_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     """Cholesky on unit diagonal, which makes it blind to the scale of each feature."""
     scale = jax.lax.rsqrt(jnp.diagonal(matrix))
-    factor = ridged_cholesky(matrix * scale[:, None] * scale[None, :], epsilon(matrix))
+    factor = cholesky.ridged(matrix * scale[:, None] * scale[None, :], epsilon(matrix))
     return scale * cho_solve((factor, True), scale * vector)
 
 

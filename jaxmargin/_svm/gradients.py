@@ -97,7 +97,7 @@ def _changes(plan: FitPlan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, ou
         cost = jnp.where(sound & jnp.isfinite(inputs.C), inputs.C, 0) * jnp.where(filled, inputs.weights, 0)
         moved = coef + y * (cost - lax.stop_gradient(cost))
         rows, needed = inputs.X if careful else X, support | (pins > 0)
-        terms = Terms(kernel, jnp.stack([moved, shares], axis=1), needed, needed, careful)
+        terms = Terms(kernel, jnp.stack([moved, shares], axis=1), needed, needed, careful, in_runs=False)
         sums = kernel.expand(terms, rows, rows, plan.hardware)
         return (moved, sums[:, 0], X.combine(moved) if linear else None), (sums[:, 1], X, kernel, origin)
 
@@ -110,7 +110,7 @@ def _changes(plan: FitPlan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, ou
     # With none free, the model is smooth only if both pins are copies of one row. `decision` reads the filled copy.
     takers = jnp.where(support | ~jnp.any(support & (shares > 0)), shares, 0)
     free_change = demand * takers / jnp.maximum(jnp.sum(takers), 0.5)
-    free_change += solve_free_block(space, free, -push - demand * shared_sums, plan.bias, plan.memory)
+    free_change += solve_free_block(space, free, shared_sums, -push - demand * shared_sums, plan.bias, plan.memory)
     coef_change = filled_change + free_change
 
     b_change = jnp.zeros_like(fit.b)
