@@ -1,10 +1,11 @@
-"""Fewer kernels on a CPU.
+"""Fewer kernels.
 
-There XLA compiles a kernel for every array that it stores, at several milliseconds each, and up to four for a
+For a CPU, XLA compiles a kernel for every array that it stores, at several milliseconds each, and up to four for a
 reduction. Only a reduction of several arrays gets one kernel for many results, so these functions are built on it.
 """
 
 import collections
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -94,8 +95,8 @@ def _plus_nothing(*leaves: jax.Array) -> list[jax.Array]:
     return found
 
 
-def _lower_for_cpu(context: Any, *leaves: Any) -> Any:
-    if any(export.is_symbolic_dim(size) for kind in context.avals_in for size in kind.shape):
+def _lower(context: Any, *leaves: Any, most_axes: float) -> Any:
+    if any(kind.ndim > most_axes or any(map(export.is_symbolic_dim, kind.shape)) for kind in context.avals_in):
         return leaves
     plain = [jax.core.ShapedArray(kind.shape, kind.dtype) for kind in context.avals_in]
     return mlir.lower_fun(_plus_nothing)(context.replace(avals_in=plain, avals_out=plain), *leaves)
@@ -106,6 +107,8 @@ _once.multiple_results = True
 _once.def_impl(lambda *leaves: leaves)
 _once.def_abstract_eval(lambda *kinds: kinds)
 mlir.register_lowering(_once, lambda _, *leaves: leaves)
-mlir.register_lowering(_once, _lower_for_cpu, platform="cpu")
+mlir.register_lowering(_once, functools.partial(_lower, most_axes=np.inf), platform="cpu")
+# A GPU is better off recomputing a matrix than storing it.
+mlir.register_lowering(_once, functools.partial(_lower, most_axes=1), platform="cuda")
 batching.primitive_batchers[_once] = lambda leaves, axes: (_once.bind(*leaves), axes)
 ad.primitive_jvps[_once] = lambda leaves, tangents: (_once.bind(*leaves), list(tangents))

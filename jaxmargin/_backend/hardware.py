@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from . import fusing, indexing, loops, numerics, single_kernel
 from .memory import host_memory
@@ -53,8 +54,6 @@ class Hardware:
     score_width: int = 2048
     # The side of a tile of a Cholesky factor.
     factor_tile: int = 1024
-    # Rows that a Newton matrix takes in at once; four times as many if they are short.
-    newton_rows: int = 2**15
     # Perceptron rounds whose order is drawn at once over all lanes, and rounds resolved from one Gram block.
     order_chunk: int = 2**24
     round_block: int = 256
@@ -72,6 +71,10 @@ class Hardware:
     def working_set(self, rows: int, entry_cost: int) -> int:
         """The variables in a working set. A larger one takes fewer rounds, but its block costs its square."""
         return 1024
+
+    def newton_tile(self, rows: int, width: int) -> int:
+        """The rows that a Newton matrix takes in at once."""
+        return 2**15 if width > 32 else 2**17
 
     def live_score_tile(self, vectors: int, new_rows: int) -> tuple[int, int]:
         """The most support vectors and new rows in a tile, out of so many with their padding."""
@@ -102,6 +105,10 @@ class Hardware:
         """The maximum, inside a `tight_loop`."""
         return jnp.max(values)
 
+    def apart(self, function: Callable[[], T]) -> T:
+        """`function()`, which is long and which gathers will read. A CPU would recompute it inside each."""
+        return function()
+
     def switch(self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
         """One of several cheap functions of a large array. A GPU would wait for the host to pick it."""
         return loops.select_from(index, [branch() for branch in branches])
@@ -130,7 +137,6 @@ class Cpu(Hardware):
     least_working_set: int = 8
     score_width: int = 1024
     factor_tile: int = 256
-    newton_rows: int = 256
     order_chunk: int = 2**15
     pace: int = 1
     spare_entries: int = 2**17
@@ -138,6 +144,9 @@ class Cpu(Hardware):
 
     def working_set(self, rows: int, entry_cost: int) -> int:
         return 256 if entry_cost > 320 or rows <= 4096 else 512 if rows <= 8192 else 1024
+
+    def newton_tile(self, rows: int, width: int) -> int:
+        return (64 if width <= 64 else 128) if rows <= 4096 else 256 if width > 32 or rows <= 2**14 else 1024
 
     def live_score_tile(self, vectors: int, new_rows: int) -> tuple[int, int]:
         across = 64 if vectors <= 512 else 256 if vectors <= 4096 else 512
@@ -162,6 +171,9 @@ class Cpu(Hardware):
 
     def largest(self, values: jax.Array) -> jax.Array:
         return numerics.short_max(values)
+
+    def apart(self, function: Callable[[], T]) -> T:
+        return set_xla_metadata(jax.jit(function)(), inlineable="false")
 
     def switch(self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
         return lax.switch(index, branches)

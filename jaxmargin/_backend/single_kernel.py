@@ -27,7 +27,7 @@ _IN_PLACE = {"dynamic_update_slice", "pvary"}
 _PLAIN = {
     "abs", "add", "and", "bitcast_convert_type", "broadcast_in_dim", "concatenate", "convert_element_type", "div",
     "dynamic_slice", "eq", "ge", "gt", "iota", "le", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "reduce_max",
-    "reduce_sum", "reshape", "select_n", "slice", "squeeze", "sub", "xor",
+    "reduce_sum", "reshape", "select_n", "shift_right_arithmetic", "slice", "squeeze", "sub", "xor",
 }  # fmt: skip
 
 

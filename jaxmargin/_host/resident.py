@@ -103,8 +103,7 @@ class Resident:
         form = forms.of(request.kernel, packing, blocks, dtype, final=final)
         X, self._centres = packing.stack(blocks, shape, dtype, form.centres), form.centres
         masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
-        with packing.computing(dtype):
-            self.plan = request.plan(packing.outline(rows, self._width, dtype))
+        self.plan = request.plan(packing.outline(rows, self._width, dtype))
         inputs = X, form.kernel.checked(X), padded(masks, shape[0], bool), self.plan
         self._prepare = functools.partial(_prepare, *inputs, min(fits, 3), form.screened, form.careful)
         self._prepared: Any = None

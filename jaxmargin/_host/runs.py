@@ -20,8 +20,8 @@ from . import packing
 from .progress import Progress, Slice
 from .sizes import padded, rung, size_class
 
-# Size classes. Random orders need the first two, which are where the rounds of their network change.
-_ROWS = 2**8, 2**12, 2**16
+# The first size classes, which end where the rounds of a random order's network change. Padding is copied, not played.
+_ROWS, _SPARE_ENTRIES = (2**8, 2**12), 2**20
 
 
 @programs.jit("plan")
@@ -67,8 +67,7 @@ def play(
     visited = X.shape[0] if seed is None else _shuffled_rows(X.shape[0])
     with packed.computing(dtype):
         plan = RunPlan(max_updates is not None, bias, average, False, 0, hardware.current())
-        # A CPU never touches the padding, but any other device must be sent it.
-        spare = _ROWS[-1] if plan.hardware.visits_rows else plan.hardware.spare_entries // X.shape[1]
+        spare = _SPARE_ENTRIES // packed.row_entries(X)
         rows = rung(visited, _ROWS[seed is None :], spare) or size_class(visited, spare, least=_ROWS[0])
         placed = jax.device_put(packed.stack([X], (rows, packed.padded_width(rows, X.shape[1], 16)), dtype))
     live = Rectangle._make(map(np.int32, Rectangle.of(visited)))

@@ -43,15 +43,20 @@ def variance(X: Any) -> float:
 
 
 def has_far_column(X: Any) -> bool:
-    """Whether any column lies far from zero for its spread."""
+    """Whether any column lies far from zero, both for its own spread and beside the rest of a row."""
     sample = sample_of(X)
     low, high = (np.ravel(dense(end)).astype(np.float64) / 2 for end in (sample.min(axis=0), sample.max(axis=0)))
-    return bool((np.abs(low + high) / 8 > high - low).any())
+    far = np.abs(low + high) / 8 > high - low
+    if not far.any():
+        return False
+    with np.errstate(over="ignore"):
+        rest = scipy.sparse.csr_array(sample[:, ~far], dtype=np.float64).power(2).sum() / sample.shape[0]
+        return not np.sum((low + high)[far] ** 2) <= 16 * rest < np.inf
 
 
 def centre_of(X: Any, dtype: Any) -> np.ndarray:
-    # Any point among the rows will do, so long ones are sampled thinly.
-    sample = dense(sample_of(X)[:: 1 + min(X.shape[1] // 256, 15)]).astype(dtype, copy=False)
+    # Any point among the rows will do, so they are sampled thinly.
+    sample = dense(X[:: 1 + X.shape[0] // (64 if X.shape[1] <= 1024 else 16)]).astype(dtype, copy=False)
     return rows.centre_of(sample, np.ones(len(sample), bool))
 
 

@@ -16,7 +16,7 @@ from .packing import Packing, Shape
 from .sizes import rung, size_class
 
 # Size classes for a method that skips the padding, and the entries of it that may still be copied.
-_SKIPPED, _SKIPPED_ENTRIES = (2**12, 2**13, 2**15, 2**17, 2**18, 2**19), 2**22
+_SKIPPED, _SKIPPED_ENTRIES = (2**10, 2**12, 2**13, 2**15, 2**17, 2**18, 2**19), 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Request:
     bias: bool = True
 
     def plan(self, X: Rows) -> FitPlan:
-        plan = make_plan(X, self.kernel, self.solver, bias=self.bias, hard=self.hard, memory=self.memory)
+        with jax.default_device(self.packing.device(X.dtype)):
+            plan = make_plan(X, self.kernel, self.solver, bias=self.bias, hard=self.hard, memory=self.memory)
         return dataclasses.replace(plan, staged=True)
 
     def size_class(self, rows: int, width: int, fits: int, *, crowded: bool = False) -> Shape:
         """The shape to pad a block to, for so many `fits` on it. A `crowded` one is solved with many others."""
         X = self.packing.outline(rows, width, np.float32)
-        with self.packing.computing(np.float32):
-            plan = self.plan(X)
+        plan = self.plan(X)
         method, spare = plan.method, plan.hardware.spare_entries
         if rows <= plan.hardware.whole_problem:
             padded = size_class(rows, rows, least=64 if crowded else 128)
@@ -49,7 +49,7 @@ class Request:
             padded = rung(rows, _SKIPPED, _SKIPPED_ENTRIES // width) or size_class(rows - 64, 0) + 64
         elif method.stores_gram(X, plan, fits) or not self.kernel.takes_features:
             # The offset keeps the rows of a matrix out of one cache set.
-            padded = size_class(rows - 64, 2 * spare // rows, least=1024) + 64
+            padded = size_class(rows - 64, 2 * spare // rows, least=512) + 64
         else:
             padded = size_class(rows, spare // (self.packing.row_entries(X) + 32))
         # Next to an exponential a few features cost little, and in a matrix that is computed once, many do.
@@ -58,8 +58,7 @@ class Request:
 
     def side_by_side(self, rows: int, width: int, *, own_rows: bool) -> int:
         """How many tasks of this shape to solve in one call."""
-        with self.packing.computing(np.float32):
-            plan = self.plan(self.packing.outline(rows, width, np.float32))
+        plan = self.plan(self.packing.outline(rows, width, np.float32))
         # There must be room for them in float64 too.
         padded = DenseRows(jax.ShapeDtypeStruct(self.size_class(rows, width, 1), np.float64))
         return plan.lanes_at_once(padded, 1, own_rows=own_rows)

@@ -32,8 +32,6 @@ class Terms(NamedTuple):
     wanted: jax.Array | None = None
     # Whether the sums must be accurate for rows that lie far from the others.
     careful: bool = True
-    # Whether they must be accurate for large coefficients too, if `careful`.
-    in_runs: bool = True
     # If given, how many of the rows and of the new rows are not padding. Those are finite, and all of them are read.
     live: tuple[jax.Array, jax.Array] | None = None
 
@@ -67,11 +65,7 @@ def _product_in_runs(values: jax.Array, factors: jax.Array) -> jax.Array:
 def _tile_sums(terms: Terms, centre: Any, new: jax.Array, rows: jax.Array, factors: jax.Array, large: Any) -> jax.Array:
     values = terms.kernel.about(centre, new, rows, careful=terms.careful)
     plain = functools.partial(matmul, values, factors)
-    return (
-        loops.cond(large, lambda: _product_in_runs(values, factors), plain)
-        if terms.careful and terms.in_runs
-        else plain()
-    )
+    return loops.cond(large, lambda: _product_in_runs(values, factors), plain) if terms.careful else plain()
 
 
 def _is_large(coef: jax.Array) -> jax.Array:

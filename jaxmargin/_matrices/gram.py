@@ -31,7 +31,7 @@ def as_they_are(kernel: Any, values: jax.Array) -> jax.Array:
 
 def live_tile(rows: int) -> int:
     """The columns in a tile, when only those before the padding are computed. `rows` must be a multiple of it."""
-    return 512 if rows <= 4096 else 1024 if rows <= 8192 else 2048
+    return 256 if rows <= 1024 else 512 if rows <= 4096 else 1024 if rows <= 8192 else 2048
 
 
 class Rounding(NamedTuple):
@@ -191,11 +191,18 @@ class Gram:
         # Another lane may use a row whose values overflow, which this lane's zero factor would not cancel.
         sound = jnp.isfinite(self.diagonal)
         everyone = self.shards.gather(sound)
-        matrix = self._everything(lambda _, values: jnp.where(everyone[:, None] & sound[None, :], values, 0))
+
+        def blanked(ids: jax.Array) -> Then:
+            kept = everyone if len(ids) == self.size else indexing.take_rows(everyone, ids)
+            return lambda _, values: jnp.where(kept[:, None] & sound[None, :], values, 0)
+
+        matrix = self._everything(blanked)
         return Stored(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Gram)}, matrix=matrix)
 
-    def _everything(self, then: Then) -> jax.Array:
-        return self.part(jnp.arange(self.size, dtype=jnp.int32))(None, then)
+    def _everything(self, then: Callable[[jax.Array], Then]) -> jax.Array:
+        """All the values, after `then(ids)` for the rows `ids` among them."""
+        ids = jnp.arange(self.size, dtype=jnp.int32)
+        return self.part(ids)(None, then(ids))
 
     def _real(self, ids: jax.Array) -> jax.Array:
         """Padding repeats a real row, whose values are finite."""

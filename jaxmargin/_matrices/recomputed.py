@@ -103,11 +103,11 @@ class OfProducts(OfPairs):
     def _values(self, left: _Side, right: _Side, then: Then = as_they_are) -> Any:
         return self._of(self.X.inner(left.chosen, right.chosen), left, right, then)
 
-    def _everything(self, then: Then) -> jax.Array:
+    def _everything(self, then: Callable[[jax.Array], Then]) -> jax.Array:
         own, products = self._side(None)._replace(chosen=None), self.X.inner_of_all(self.shards)
         everyone = jax.tree.map(self.shards.gather, own)
         if self.original is None or self.size <= _LEAST_PART:
-            return self._of(products, everyone, own, then)
+            return self._of(products, everyone, own, then(everyone.ids))
         # With care, values take several copies of themselves. So turn a few rows at a time into them, in place.
         height = min(self.size, max(64, self.hardware.tile_bytes // 8 // products[0].nbytes))
 
@@ -117,12 +117,12 @@ class OfProducts(OfPairs):
             ids = first + jnp.arange(height, dtype=jnp.int32)
             left = fusing.once(jax.tree.map(lambda part: indexing.take(part, ids), everyone))
             tile = indexing.tile(matrix, index, height)
-            values = self._of(tile, left, own)
+            values = self._of(tile, left, own, then(ids))
             return jax.lax.dynamic_update_slice_in_dim(
                 matrix, jnp.where(ids[:, None] >= index * height, values, tile), first, 0
             )
 
-        return then(self.kernel, loops.fori_loop(indexing.tiles_in(self.size, height), convert, products))
+        return loops.fori_loop(indexing.tiles_in(self.size, height), convert, products)
 
 
 @jax.tree_util.register_dataclass

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._backend import derivatives, fusing, indexing, lanes, loops, programs
+from .._backend import derivatives, indexing, lanes, loops, programs
 from .._backend.hardware import Hardware
 from .._backend.numerics import add_carefully
 from .._checks import arguments, faults
@@ -27,7 +27,7 @@ _NO_DERIVATIVE = (
     "A Perceptron run cannot be differentiated, since it jumps with each mistake. Use svm, or hold the run fixed "
     "with jax.lax.stop_gradient."
 )
-_LEAST_CHUNK, _LIVE_CHUNKS = 256, 16
+_LEAST_CHUNK, _LIVE_CHUNKS = 256, 8
 UNLIMITED = np.int32(np.iinfo(np.int32).max)
 
 
@@ -180,7 +180,10 @@ def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> 
 
     def one_epoch(epoch: jax.Array, tally: _Tally) -> _Tally:
         def one_chunk(index: jax.Array, tally: _Tally) -> _Tally:
-            rows = fusing.once(rows_at(epoch, index * chunk + jnp.arange(chunk, dtype=jnp.int32)))
+            def draw() -> jax.Array:
+                return rows_at(epoch, index * chunk + jnp.arange(chunk, dtype=jnp.int32))
+
+            rows = plan.hardware.apart(draw) if keyed else draw()
             return _play_chunk(space, tally, rows, steps, (epoch * chunks + index) * chunk, keyed, plan)
 
         if not plan.until_clean:

@@ -86,7 +86,9 @@ def _best_scale(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.Arr
         return scale * norm >= problem.shards.sum(problem.prices(problem.linear - scale * scores) * scores), None
 
     low, high = jnp.asarray(np.array([2.0**-16, 2.0**16], scores.dtype).view(f"int{8 * scores.dtype.itemsize}"))
-    return lax.bitcast_convert_type(bisect(rising, low, high, jnp.finfo(scores.dtype).nmant + 5, None)[0], scores.dtype)
+    hardware, halvings = problem.plan.hardware, jnp.finfo(scores.dtype).nmant + 5
+    tight_loop = hardware.tight_loop if len(scores) <= 2 * hardware.whole_problem else None
+    return lax.bitcast_convert_type(bisect(rising, low, high, halvings, None, tight_loop)[0], scores.dtype)
 
 
 def _hard_bracket(problem: Problem, point: Point, audit: Audit) -> tuple[jax.Array, ...]:

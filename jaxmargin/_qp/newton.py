@@ -73,7 +73,7 @@ def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
 
 
 def lane_entries(X: Rows, plan: FitPlan) -> int:
-    return 4 * X.shape[1] * (X.shape[1] + min(X.shape[0], plan.hardware.newton_rows))
+    return 4 * X.shape[1] * (X.shape[1] + min(X.shape[0], plan.hardware.newton_tile(*X.shape)))
 
 
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
@@ -116,7 +116,7 @@ def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
 def _second_moments(design: Design, problem: Problem, chosen: jax.Array) -> jax.Array:
     """ZᵀZ for the `chosen` rows Z, which end in a constant feature if there is a bias."""
     rows, width = design.X.shape
-    size = min(rows, problem.plan.hardware.newton_rows * (1 if width > 32 else 4))
+    size = min(rows, problem.plan.hardware.newton_tile(rows, width))
     ids, count = problem.plan.hardware.compact(chosen, size)
 
     def add(index: jax.Array, total: jax.Array) -> jax.Array:

@@ -46,9 +46,19 @@ def rising_root(line: Line, guess: jax.Array, low: jax.Array, high: jax.Array, u
 
 
 def bisect(
-    rising: Callable[[jax.Array, T], tuple[jax.Array, T]], low: jax.Array, high: jax.Array, halvings: Any, notes: T
+    rising: Callable[[jax.Array, T], tuple[jax.Array, T]],
+    low: jax.Array,
+    high: jax.Array,
+    halvings: Any,
+    notes: T,
+    tight_loop: Any = None,
 ) -> tuple[jax.Array, T]:
-    """The least point at which `rising(point, notes)` holds, and the notes that it has kept. They are scalars."""
+    """The least point at which `rising(point, notes)` holds, and the notes that it has kept. They are scalars.
+
+    A `tight_loop` suits a test that is simple and short.
+    """
+    loop: Any = tight_loop or loops.while_loop
+    together: Any = tuple if tight_loop else fusing.once
 
     def middle(low: jax.Array, high: jax.Array) -> jax.Array:
         return low / 2 + high / 2 if low.dtype.kind == "f" else low + ((high - low) >> 1)
@@ -57,11 +67,11 @@ def bisect(
         _, left, low, point, high, notes = search
         over, notes = rising(point, notes)
         low, high = loops.select(over, (low, point), (point, high))
-        return fusing.once((left > 1, left - 1, low, middle(low, high), high, notes))
+        return together((left > 1, left - 1, low, middle(low, high), high, notes))
 
     left = jnp.asarray(halvings, jnp.int32)
-    start = fusing.once((left > 0, left, low, middle(low, high), high, notes))
-    return loops.while_loop(lambda search: search[0], halve, start)[-2:]
+    start = together((left > 0, left, low, middle(low, high), high, notes))
+    return loop(lambda search: search[0], halve, start)[-2:]
 
 
 def project_to_zero_sum(

@@ -25,8 +25,6 @@ ON_GRAM = True
 # A round cuts its own violation to this share: more would be undone by the variables left outside.
 _REDUCTION = 0.1
 _PAIR_STEPS_PER_VARIABLE = 16
-# Up to here the whole Gram matrix costs less than the blocks and the rows of the rounds.
-_STORED_ROWS = 1088
 
 
 class Work(NamedTuple):
@@ -54,7 +52,7 @@ def lane_entries(X: Rows, plan: FitPlan) -> int:
 
 
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
-    small = X.shape[0] * plan.shards.count <= max(plan.hardware.whole_problem, _STORED_ROWS)
+    small = X.shape[0] * plan.shards.count <= plan.hardware.whole_problem
     # With few long rows, the blocks of the rounds would cost more than the whole matrix.
     wide = X.dense and X.shape[0] <= min(X.shape[1], 4160)
     return small or ((wide or lanes >= 3) and plan.gram_bytes(X) <= plan.memory)

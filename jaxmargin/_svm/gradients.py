@@ -97,7 +97,7 @@ def _changes(plan: FitPlan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, ou
         cost = jnp.where(sound & jnp.isfinite(inputs.C), inputs.C, 0) * jnp.where(filled, inputs.weights, 0)
         moved = coef + y * (cost - lax.stop_gradient(cost))
         rows, needed = inputs.X if careful else X, support | (pins > 0)
-        terms = Terms(kernel, jnp.stack([moved, shares], axis=1), needed, needed, careful, in_runs=False)
+        terms = Terms(kernel, jnp.stack([moved, shares], axis=1), needed, needed, careful)
         sums = kernel.expand(terms, rows, rows, plan.hardware)
         return (moved, sums[:, 0], X.combine(moved) if linear else None), (sums[:, 1], X, kernel, origin)
 
