@@ -12,7 +12,7 @@ import pytest
 from reference import integer_rows
 
 import jaxmargin as jm
-from jaxmargin._host import compiled, fingerprint, store
+from jaxmargin._host import compiled, executables, fingerprint, store
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu" or os.name != "posix", reason="for a CPU, with owners")
 SCRIPT = """if True:
@@ -32,6 +32,10 @@ SCRIPT = """if True:
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXMARGIN_CACHE_DIR", str(tmp_path / "cache"))
     return store.folder()
+
+
+def programs(home):
+    return list(home.glob("*.program"))
 
 
 def fit_anew():
@@ -59,7 +63,7 @@ def test_a_second_process_compiles_nothing_and_gets_the_same_bits(home, tmp_path
 
 
 def test_a_damaged_file_is_replaced(home):
-    expected, (path,) = fit_anew(), home.iterdir()
+    expected, (path,) = fit_anew(), programs(home)
     whole = path.read_bytes()
     for damaged in (b"", whole[:-100], whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]):
         path.write_bytes(damaged)
@@ -77,10 +81,10 @@ def test_a_damaged_file_is_replaced(home):
     ids=["source", "processor", "upgrade", "flags"],
 )
 def test_what_could_change_a_program_changes_its_file(home, monkeypatch, change):
-    assert fit_anew() == fit_anew() and len(list(home.iterdir())) == 1
+    assert fit_anew() == fit_anew() and len(programs(home)) == 1
     change(monkeypatch)
     fit_anew()
-    assert len(list(home.iterdir())) == 2
+    assert len(programs(home)) == 2
 
 
 def test_a_folder_that_cannot_be_written_costs_only_time(home, monkeypatch):
@@ -92,7 +96,21 @@ def test_a_folder_that_cannot_be_written_costs_only_time(home, monkeypatch):
         raise OSError("no space")
 
     monkeypatch.setattr(os, "replace", full)
-    assert fit_anew() == expected and not list(home.iterdir())
+    assert fit_anew() == expected and not programs(home)
+
+
+def test_a_whole_file_that_cannot_be_loaded_is_replaced(home, monkeypatch):
+    expected, (path,) = fit_anew(), programs(home)
+    before = path.stat().st_ino
+    monkeypatch.setattr(executables.Saved, "load", lambda *_: None)
+    assert fit_anew() == expected and path.stat().st_ino != before
+
+
+def test_a_process_that_hangs_while_compiling_holds_no_other_up(home, monkeypatch):
+    monkeypatch.setattr(store, "_PATIENCE_SECONDS", 0.1)
+    with store.turn_to_make(home, "key"), store.turn_to_make(home, "key"):
+        store.write(home, "key", b"code")
+    assert store.read(home, "key") == b"code"
 
 
 def test_what_others_could_have_written_is_never_read(home):
@@ -103,7 +121,7 @@ def test_what_others_could_have_written_is_never_read(home):
     assert store.read(home, "key") is None
     home.chmod(0o777)
     store.write(home, "other", b"code")
-    assert list(home.iterdir()) == [path]
+    assert programs(home) == [path]
 
 
 def test_the_least_recently_used_go_first(home, monkeypatch):

@@ -3,22 +3,16 @@
 import contextlib
 import functools
 import gc
-import importlib
-import io
-import pickle
 import threading
-import types
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
-from jax.experimental import serialize_executable
 
 from .._backend import hardware, programs
-from . import fingerprint, store
+from . import executables, fingerprint, store
 
 
 class _Program(NamedTuple):
@@ -59,7 +53,12 @@ def _run(home: Any, function: Any, static: dict[str, Any], traced: dict[str, Any
     if key not in _known and (rehearsals := _rehearsals.get()):
         with programs.run_by(functools.partial(_outline, home)):
             rehearsals.pop()()
-    return (_known.get(key) or _start(key, home, function, static, traced)).compiled.result()(**traced)
+    program = (_known.get(key) or _start(key, home, function, static, traced)).compiled.result()
+    if program is None:
+        # A whole file that still cannot be loaded is replaced, like a damaged one.
+        _known.pop(key, None)
+        program = _start(key, home, function, static, traced, trust_disk=False).compiled.result()
+    return program(**traced)
 
 
 def _outline(home: Any, function: Any, static: dict[str, Any], traced: dict[str, Any]) -> Any:
@@ -80,32 +79,47 @@ def _key(function: Any, static: dict[str, Any], traced: dict[str, Any]) -> Any:
     )
 
 
-def _start(key: Any, home: Any, function: Any, static: dict[str, Any], traced: dict[str, Any]) -> _Program:
-    with _tracing:
-        if (program := _known.get(key)) is not None:
-            return program
-        future: Future[Any] = Future()
-        home = home if _is_ours(jax.tree.structure(traced)) else None
-        name = repr(key) + fingerprint.current() if home else ""
-        if home and (loaded := _load(home, name)):
-            future.set_result(loaded)
-            return _known.setdefault(key, _Program(_shapes(loaded.out_info), future))
-        with _without_collecting():
-            lowered = function.lower(**static, **traced)
-        program = _known[key] = _Program(_shapes(lowered.out_info), future)
-    options = dict(hardware.current().compiler_options) if hardware.default_device().platform == "cpu" else {}
+def _start(
+    key: Any, home: Any, function: Any, static: dict[str, Any], traced: dict[str, Any], trust_disk: bool = True
+) -> _Program:
+    """Begin to load or to compile a program, in a thread of its own."""
+    device = hardware.default_device()
+    options = dict(hardware.current().compiler_options) if device.platform == "cpu" else {}
 
-    def build() -> None:
+    def build() -> Any:
+        if not home:
+            return lowered.compile(options)
+        with store.turn_to_make(home, name):
+            if trust_disk and (meanwhile := executables.read(home, name)):
+                return meanwhile.load(device)
+            executables.write(home, name, built := lowered.compile(options))
+            return built
+
+    def settle() -> None:
         try:
-            built = lowered.compile(options)
-            if home:
-                _save(home, name, built)
-            future.set_result(built)
+            program.compiled.set_result(saved.load(device) if saved else build())
         except BaseException as error:
             _known.pop(key, None)
-            future.set_exception(error)
+            program.compiled.set_exception(error)
 
-    threading.Thread(target=build, name="jaxmargin-compile").start()
+    with _tracing:
+        if (known := _known.get(key)) is not None:
+            return known
+        home = home if _is_ours(jax.tree.structure(traced)) else None
+        name = repr(key) + fingerprint.current() if home else ""
+        saved = executables.read(home, name) if home and trust_disk else None
+        if not saved:
+            with _without_collecting():
+                lowered = function.lower(**static, **traced)
+        program = _Program(saved.outline if saved else executables.outline_of(lowered), Future())
+        thread = threading.Thread(target=settle, name="jaxmargin-compile")
+        _known[key] = program
+        try:
+            thread.start()
+        except BaseException:
+            # Nothing may be left waiting for it, least of all after Ctrl-C.
+            _known.pop(key, None)
+            raise
     return program
 
 
@@ -121,45 +135,8 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
-def _shapes(outputs: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outputs)
-
-
 def _is_ours(structure: Any) -> bool:
     """Whether it holds no kernel of the user's own, whose code no key could describe."""
     kind, static = structure.node_data() or (tuple, ())
     known = kind.__module__.partition(".")[0] in ("builtins", "jaxmargin")
     return known and not any(map(callable, jax.tree.leaves(static))) and all(map(_is_ours, structure.children()))
-
-
-def _load(home: Any, name: str) -> Any:
-    if (contents := store.read(home, name)) is None:
-        return None
-    programs.make_room()
-    # A whole file that still cannot be loaded is replaced, like a damaged one.
-    with contextlib.suppress(Exception):
-        code, given, returned = pickle.loads(contents)
-        if b"lapack_" in code:
-            _start_lapack()
-        device = hardware.default_device()
-        return serialize_executable.deserialize_and_load(code, given, returned, device.client, [device])
-
-
-def _save(home: Any, name: str, program: Any) -> None:
-    # JAX cannot serialise every program under every setting.
-    with contextlib.suppress(ValueError, NotImplementedError, pickle.PicklingError, jax.errors.JaxRuntimeError):
-        _Pickler(file := io.BytesIO()).dump(serialize_executable.serialize(program))
-        store.write(home, name, file.getvalue())
-
-
-@functools.cache
-def _start_lapack() -> None:
-    """JAX looks LAPACK up when it lowers a call to it. A loaded program would call a null pointer."""
-    jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
-
-
-class _Pickler(pickle.Pickler):
-    """A plan names its method, which is a module."""
-
-    def reducer_override(self, value: Any) -> Any:
-        return (importlib.import_module, (value.__name__,)) if isinstance(value, types.ModuleType) else NotImplemented

@@ -10,12 +10,14 @@ import hashlib
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
 
 MOST_BYTES = 2**29
 _SUFFIX = ".program"
+_PATIENCE_SECONDS = 10
 
 
 def folder() -> Path | None:
@@ -62,10 +64,28 @@ def read(home: Path, key: str) -> bytes | None:
     return contents if checksum == _checksum(key, contents) else None
 
 
+def _made(home: Path) -> bool:
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    return _is_private(home.stat())
+
+
+@contextlib.contextmanager
+def turn_to_make(home: Path, key: str) -> Iterator[None]:
+    """Wait a while for another process that is making this file, as the workers of one search all would."""
+    # Imported late, since it takes as long as loading a program.
+    import filelock
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):
+            if _made(home):
+                lock = filelock.FileLock(home / f"{_path(home, key).name[:2]}.lock", _PATIENCE_SECONDS, mode=0o600)
+                held.enter_context(lock)
+        yield
+
+
 def write(home: Path, key: str, contents: bytes) -> None:
     with contextlib.suppress(OSError):
-        home.mkdir(0o700, parents=True, exist_ok=True)
-        if not _is_private(home.stat()):
+        if not _made(home):
             return
         descriptor, draft = tempfile.mkstemp(_SUFFIX, dir=home)
         try:

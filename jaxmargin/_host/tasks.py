@@ -16,7 +16,7 @@ from .packing import Packing, Shape
 from .sizes import rung, size_class
 
 # Size classes for a method that skips the padding, and the entries of it that may still be copied.
-_SKIPPED, _SKIPPED_ENTRIES = (2**10, 2**12, 2**13, 2**15, 2**17, 2**18, 2**19), 2**22
+_SKIPPED, _SKIPPED_ENTRIES = (1536, 2**12, 2**13, 2**15, 2**17, 2**18, 2**19), 2**22
 
 
 @dataclasses.dataclass(frozen=True)

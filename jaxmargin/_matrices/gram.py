@@ -31,7 +31,7 @@ def as_they_are(kernel: Any, values: jax.Array) -> jax.Array:
 
 def live_tile(rows: int) -> int:
     """The columns in a tile, when only those before the padding are computed. `rows` must be a multiple of it."""
-    return 256 if rows <= 1024 else 512 if rows <= 4096 else 1024 if rows <= 8192 else 2048
+    return 256 if rows <= 1536 else 512 if rows <= 4096 else 1024 if rows <= 8192 else 2048
 
 
 class Rounding(NamedTuple):
