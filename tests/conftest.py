@@ -7,7 +7,7 @@ os.environ.setdefault("MPLBACKEND", "agg")
 import jax
 import pytest
 
-from jaxmargin._backend import hardware
+from jaxmargin._backend import hardware, programs
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -47,3 +47,10 @@ def accelerator_choices(monkeypatch):
 def any_choices(request):
     if request.param == "accelerator":
         request.getfixturevalue("accelerator_choices")
+
+
+@pytest.fixture(params=["eager", "traced"])
+def either_way(request, monkeypatch):
+    """A call outside `jit` takes the estimators' programs. This also gives it the one that `jit` would."""
+    if request.param == "traced":
+        monkeypatch.setattr(programs, "host_can_run", lambda _: False)

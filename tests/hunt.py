@@ -5,9 +5,11 @@ HUNT_TOL sets tol: a lower one brings more fits to the limit of float32.
 """
 
 import collections
+import contextlib
 import os
 import sys
 import warnings
+from unittest import mock
 
 import jax
 import numpy as np
@@ -15,6 +17,7 @@ import scipy.sparse
 from reference import rbf, violation_of
 
 import jaxmargin as jm
+from jaxmargin._backend import programs
 
 TOL = float(os.environ.get("HUNT_TOL", 1e-3))
 FLAWS = ("none", "outliers", "sentinels", "tails", "scales", "offsets", "clusters", "repeats", "counts")
@@ -111,7 +114,9 @@ def search(name, seeds, rows=1400, width=20):
     """The count of each ending, and the broken promises. `name` is in `FITS`, or is "SVC " and a kernel."""
     endings, broken = collections.Counter(), []
     for seed in seeds:
-        with warnings.catch_warnings():
+        # Half of the calls take the program that jit would, instead of the estimators'.
+        traced = mock.patch.object(programs, "host_can_run", lambda _: False) if seed % 2 else contextlib.nullcontext()
+        with warnings.catch_warnings(), traced:
             warnings.simplefilter("ignore", jm.ConvergenceWarning)
             try:
                 fit = by_function if name in FITS else by_estimator

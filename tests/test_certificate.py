@@ -42,7 +42,7 @@ def test_sentinels(value, C):
         assert jm.SVC(C=C, gamma=0.05, max_iter=5).fit(X, y).score(X, y) > 0.9
 
 
-def test_a_lone_outlier_costs_float32_nothing():
+def test_a_lone_outlier_costs_float32_nothing(either_way):
     X, y = with_sentinels(1e5 * np.arange(10))
     status, shares = hunt.by_function("rbf", X, y, np.ones(1400), 10, 0.05)
     assert status == jm.Status.CONVERGED and max(shares.values()) <= 1
@@ -50,7 +50,7 @@ def test_a_lone_outlier_costs_float32_nothing():
 
 @pytest.mark.parametrize("gamma", [0.05, np.linspace(0.01, 0.1, 20)])
 @pytest.mark.parametrize("value", [999, 9999, 1e15])
-def test_new_rows_near_long_support_vectors(any_choices, value, gamma):
+def test_new_rows_near_long_support_vectors(either_way, any_choices, value, gamma):
     X, y = with_sentinels(value)
     X, new = (np.float32(rows).astype(float) for rows in (X, X[:100] + np.random.default_rng(1).normal(size=20) / 3))
     K = np.exp(-(((new[:, None] - X) ** 2) @ np.broadcast_to(gamma, 20)))

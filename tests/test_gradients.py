@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from reference import blobs
 
 import jaxmargin as jm
+from jaxmargin._qp import free_block
 
 pytestmark = [pytest.mark.device, pytest.mark.usefixtures("x64")]
 X_NEW = blobs(99, rows=20)[0]
@@ -92,9 +93,11 @@ def test_duplicate_rows_make_the_free_block_singular_but_not_the_gradient(kernel
     assert_matches_differences(function, X, 1.0, step=1e-5)
 
 
-@pytest.mark.parametrize("memory", [None, 2**19])
-def test_many_free_variables_by_factorising_and_by_iterating(memory):
+@pytest.mark.parametrize(("memory", "few"), [(None, 256), (2**30, 1536), (2**19, 1536)])
+def test_many_free_variables_by_factorising_and_by_iterating(monkeypatch, memory, few):
+    monkeypatch.setattr(free_block, "_FEW_FREE", few)
     X, y = blobs(5, rows=700)
+    assert jm.svm(X, y, C=5.0, kernel=jm.RBF(2.0)).free.sum() > 256
 
     def loss(gamma):
         return outputs(jm.svm(X, y, C=5.0, kernel=jm.RBF(gamma), tol=1e-11, memory=memory), X)[0]

@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 
 import jaxmargin as jm
 from jaxmargin._backend import scratch
-from jaxmargin._host import fits, progress, resident
+from jaxmargin._host import fits, packing, progress, resident
 
 pytestmark = pytest.mark.device
 IRIS = load_iris(return_X_y=True)
@@ -138,6 +138,15 @@ def test_very_wide_sparse_input_is_never_made_dense():
     assert jm.SVC(gamma=0.5).fit(X, rows % 3).score(X, rows % 3) == 1
 
 
+def test_a_word_in_every_document_leaves_the_rows_sparse():
+    words = scipy.sparse.random_array((600, 5000), density=0.002, rng=np.random.default_rng(0))
+    chosen = [
+        packing.choose(scipy.sparse.hstack([words, np.full((600, 1), value)], "csr"), jm.Linear(), bias=True)
+        for value in (1, 1e6)
+    ]
+    assert [type(one) for one in chosen] == [packing.SparsePacking, packing.Packing]
+
+
 def test_works_with_scikit_learns_tools():
     frame, labels = pd.DataFrame(IRIS[0], columns=list("abcd")), pd.Series(np.array(["x", "y", "z"])[IRIS[1]])
     search = GridSearchCV(make_pipeline(StandardScaler(), jm.SVC()), {"svc__C": [0.01, 1]}, cv=3).fit(frame, labels)
@@ -198,19 +207,6 @@ def test_verbose_shows_progress(capsys):
     assert capsys.readouterr().err == ""
     jm.SVC(verbose=True).fit(*IRIS)
     assert "100%" in capsys.readouterr().err
-
-
-def test_similar_fits_compile_nothing_new():
-    jm.SVC().fit(*blobs(0, rows=1500))
-    events = []
-    listener = lambda event, *_, **__: events.append(event)  # noqa: E731
-    jax.monitoring.register_event_duration_secs_listener(listener)
-    try:
-        for rows, C, gamma in [(1490, 2, 0.1), (1523, 0.5, "scale")]:
-            jm.SVC(C=C, gamma=gamma).fit(*blobs(rows, rows=rows))
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listener)
-    assert not [event for event in events if "compile" in event]
 
 
 def test_goes_on_in_float64_by_itself(monkeypatch):

@@ -37,7 +37,7 @@ def assert_optimal(fit, K, y, cost, bias=True, optimum=None):
 
 @pytest.mark.parametrize(("kernel", "solver"), METHODS)
 @pytest.mark.parametrize("bias", [True, False])
-def test_meets_kkt_and_agrees_with_a_qp_solver(kernel, solver, bias):
+def test_meets_kkt_and_agrees_with_a_qp_solver(either_way, kernel, solver, bias):
     for seed, C in enumerate([1e-3, 0.1, 1.0, 10.0, 30.0]):
         X, y = blobs(seed)
         weights = np.random.default_rng(seed).integers(0, 4, len(y)) / 2
@@ -48,7 +48,7 @@ def test_meets_kkt_and_agrees_with_a_qp_solver(kernel, solver, bias):
 
 
 @every_method
-def test_more_rows_than_a_working_set(any_choices, kernel, solver):
+def test_more_rows_than_a_working_set(either_way, any_choices, kernel, solver):
     X, y = blobs(0, rows=1500)
     K = gram(X, kernel)
     peer = sklearn.svm.SVC(C=3, kernel="precomputed", tol=1e-5).fit(K, y)

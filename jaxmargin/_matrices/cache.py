@@ -13,6 +13,8 @@ from .gram import Gram
 
 # A variable that went straight to a bound seldom moves again. Its row is worth writing only at this cost.
 _DEAR_ENTRY = 300
+# Multiply-adds, with 64 for an exponential, under which computing a row again beats keeping track of it.
+_CHEAP_ROW = 2**18
 # The order in which a working set is listed, from last to first.
 _HIT, _IDLE, _SPARE, _SETTLED, _FREE = range(5)
 
@@ -33,7 +35,7 @@ def _rows_per_slot(gram: Gram) -> int:
 
 def slots_for(gram: Gram, memory: int) -> int:
     """How many rows are worth keeping. Fresh memory costs as much per entry as a kernel on 100 features."""
-    if not gram.worth_caching:
+    if not gram.worth_caching or gram.size * (gram.entry_cost + 64) <= _CHEAP_ROW:
         return 0
     row_bytes = gram.diagonal.shape[0] * gram.diagonal.dtype.itemsize
     whole, cost = gram.size * row_bytes, gram.entry_cost
