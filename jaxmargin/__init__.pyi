@@ -23,8 +23,8 @@ from ._matrices.kernels import Sigmoid as Sigmoid
 from ._online.orders import order as order
 from ._online.result import PerceptronResult as PerceptronResult
 from ._online.result import online_init as online_init
-from ._online.runs import online_perceptron as online_perceptron
-from ._online.runs import perceptron as perceptron
+from ._running import online_perceptron as online_perceptron
+from ._running import perceptron as perceptron
 from ._svm.cross_validation import CrossValidation as CrossValidation
 from ._svm.cross_validation import cross_validate as cross_validate
 from ._svm.result import SVMResult as SVMResult

@@ -83,6 +83,18 @@ def test_uneven_chunks_share_a_run():
     assert_array_equal(model.coef_[0], online_loop(X, y)[0])
 
 
+@pytest.mark.parametrize("sizes", [(200, 1, 256), (300, 257, 4096)])
+def test_eager_runs_share_a_program_and_keep_their_orders(sizes):
+    (X, y), key = integer_rows(1, rows=4096, flipped=0.1), jax.random.key(0)
+    jm.online_perceptron(X[: sizes[0]], y[: sizes[0]], key=key)
+    for rows in sizes:
+        with nothing_new():
+            run = jm.online_perceptron(X[:rows], y[:rows], key=key)
+        order = np.asarray(jm.order(key, rows))
+        assert_array_equal(run.w, online_loop(X[order], y[order])[0])
+        assert run.rounds == rows
+
+
 @pytest.mark.parametrize("kernel", [jm.RBF(0.3), jm.Linear(), jm.Precomputed()], ids=lambda kernel: repr(kernel)[:3])
 def test_an_eager_fit_is_the_traced_one(kernel):
     X, y = blobs(2, rows=600, width=5)

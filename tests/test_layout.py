@@ -23,6 +23,7 @@ FLOORS = [
     "_host",
     "_decision",
     "_fitting",
+    "_running",
     "_estimators",
     "plot",
     "_command",

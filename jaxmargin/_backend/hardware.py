@@ -76,11 +76,6 @@ class Hardware:
         """The rows that a Newton matrix takes in at once."""
         return 2**15 if width > 32 else 2**17
 
-    def live_score_tile(self, vectors: int, new_rows: int) -> tuple[int, int]:
-        """The most support vectors and new rows in a tile, out of so many with their padding."""
-        across = min(1 << (vectors - 1).bit_length(), 2**13)
-        return across, 1 << ((self.tile_bytes // 8 // across).bit_length() - 1)
-
     def side_by_side(self, lanes: int) -> int:
         """How many to run at once, of the `lanes` that there is room for."""
         return max(lanes, 1)
@@ -147,11 +142,6 @@ class Cpu(Hardware):
 
     def newton_tile(self, rows: int, width: int) -> int:
         return (64 if width <= 64 else 128) if rows <= 4096 else 256 if width > 32 or rows <= 2**14 else 1024
-
-    def live_score_tile(self, vectors: int, new_rows: int) -> tuple[int, int]:
-        across = 64 if vectors <= 512 else 256 if vectors <= 4096 else 512
-        down = min(2**18 // across, max(new_rows // 8, 256))
-        return (max(across, min(vectors // 4, 1024)) if new_rows <= 128 else across), down
 
     def side_by_side(self, lanes: int) -> int:
         return 1

@@ -18,10 +18,7 @@ from .._online.orders import Rectangle
 from .._online.result import PerceptronResult
 from . import packing
 from .progress import Progress, Slice
-from .sizes import padded, rung, size_class
-
-# The first size classes, which end where the rounds of a random order's network change. Padding is copied, not played.
-_ROWS, _SPARE_ENTRIES = (2**8, 2**12), 2**20
+from .sizes import padded, run_class, size_class
 
 
 @programs.jit("plan")
@@ -67,10 +64,9 @@ def play(
     visited = X.shape[0] if seed is None else _shuffled_rows(X.shape[0])
     with packed.computing(dtype):
         plan = RunPlan(max_updates is not None, bias, average, False, 0, hardware.current())
-        spare = _SPARE_ENTRIES // packed.row_entries(X)
-        rows = rung(visited, _ROWS[seed is None :], spare) or size_class(visited, spare, least=_ROWS[0])
+        rows = run_class(visited, packed.row_entries(X), shuffled=seed is not None)
         placed = jax.device_put(packed.stack([X], (rows, packed.padded_width(rows, X.shape[1], 16)), dtype))
-    live = Rectangle._make(map(np.int32, Rectangle.of(visited)))
+    live = Rectangle.of(visited).traced()
 
     def learn(models: np.ndarray) -> Any:
         def pick(leaf: np.ndarray) -> np.ndarray:

@@ -24,6 +24,13 @@ def rung(size: int, ladder: Sequence[int], spare: int) -> int | None:
     return next((step for step in ladder if size <= step <= size + spare), None)
 
 
+def run_class(rows: int, entries: int, *, shuffled: bool) -> int:
+    """For a Perceptron on rows of so many `entries`. Its padding is copied, but not played."""
+    # The rounds of a random order's network change at both of these, so no class may span them.
+    ladder, spare = (2**8, 2**12) if shuffled else (2**12,), 2**20 // entries
+    return rung(rows, ladder, spare) or size_class(rows, spare, least=2**8)
+
+
 def shared_sizes(sizes: list[int]) -> list[int]:
     """For each of many problems, the size to plan it for. There are few of those, each about twice the next."""
     largest = max(sizes)

@@ -185,12 +185,12 @@ class DenseRows(Rows):
         return in_any_lane(support) & in_any_lane(jax.lax.stop_gradient(self).finite())
 
     def expand(self, terms: expansion.Terms, new: "DenseRows", hardware: Hardware) -> jax.Array:
-        live = terms.live is not None and terms.kernel.takes_zero_rows
+        live = terms.live is not None and terms.kernel.takes_zero_rows and hardware.visits_rows
         terms = terms if live else terms._replace(support=self.sound(terms.support))
         centre = centre_of(self.values, terms.support) if terms.kernel.shift_invariant else None
-        return (expansion.in_live_tiles if live else expansion.in_tiles)(
-            terms, self.values, centre, new.values, hardware
-        )
+        if live:
+            return expansion.in_live_tiles(terms, self.values, centre, new.values)
+        return expansion.in_tiles(terms, self.values, centre, new.values, hardware)
 
 
 def centre_of(X: Any, used: Any, shards: Shards = UNSHARDED) -> Any:

@@ -32,6 +32,9 @@ class Rectangle(NamedTuple):
         bits = max(2, (rows - 1).bit_length() // 2)
         return cls(rows, max(4, indexing.tiles_in(rows, 1 << bits)), bits)
 
+    def traced(self) -> "Rectangle":
+        return Rectangle._make(map(np.int32, self))
+
     @property
     def slots(self) -> Any:
         return self.lines << self.bits

@@ -5,22 +5,40 @@ import operator
 from typing import Any
 
 import jax
+import numpy as np
 from jax.typing import ArrayLike
 
-from .._backend import hardware
-from .._backend.placement import placed
-from .._checks import arguments, faults
-from .._checks.faults import Fault
-from .._matrices import kernels
-from .._matrices.kernels import LINEAR, BaseKernel
-from .._matrices.rows import DenseRows
-from . import epochs as epoch_loop
-from .epochs import UNLIMITED, RunLane, RunPlan
-from .result import PerceptronResult
+from ._backend import hardware, programs
+from ._backend.placement import placed
+from ._checks import arguments, faults
+from ._checks.faults import Fault
+from ._host import sizes
+from ._matrices import kernels
+from ._matrices.kernels import LINEAR, BaseKernel
+from ._matrices.rows import DenseRows
+from ._online import epochs as epoch_loop
+from ._online.epochs import UNLIMITED, RunLane, RunPlan
+from ._online.orders import Rectangle
+from ._online.result import PerceptronResult
+
+# Up to here, padding a copy of X costs far less than compiling for its shape.
+_COPIED_ENTRIES = 2**18
+
+
+def _in_size_class(X: np.ndarray, lane: RunLane) -> tuple[np.ndarray, RunLane]:
+    """The same run on more rows, none of which is played. Its order is still that of the rows that it had."""
+    rows = sizes.run_class(len(X), X.shape[1], shuffled=lane.seeds is not None)
+    longer = arguments.aligned((rows, X.shape[1]), X.dtype, np.zeros)
+    longer[: len(X)] = X
+    y, weights, where = (sizes.padded([part], rows, part.dtype)[0] for part in (lane.y, lane.weights, lane.where))
+    return longer, lane._replace(y=y, weights=weights, where=where, live=Rectangle.of(len(X)).traced())
 
 
 def _run(X: Any, kernel: BaseKernel, lane: RunLane, plan: RunPlan) -> tuple[PerceptronResult, Any]:
-    result, fault = epoch_loop.run(DenseRows(X), kernels.checked(kernel, X), lane, plan)
+    kernel = kernels.checked(kernel, X)
+    if kernel.explicit and not plan.record and X.size <= _COPIED_ENTRIES and programs.host_can_run((X, lane)):
+        X, lane = _in_size_class(np.asarray(X), lane)
+    result, fault = epoch_loop.run(DenseRows(X), kernel, lane, plan)
     # The run sees a bad row only as a bad score. Telling that from an overflow takes a pass over X.
     if not faults.is_traced((result, fault)) and int(fault) == Fault.OVERFLOW:
         broken = ~DenseRows(X).finite() & lane.where & (lane.weights > 0)
