@@ -12,7 +12,8 @@ from reference import blobs, integer_rows, online_loop
 
 import jaxmargin as jm
 from jaxmargin._backend import cholesky, fusing, scratch
-from jaxmargin._host import compiled
+from jaxmargin._host import compiled, packing, sizes
+from jaxmargin._host.tasks import Request
 
 on_a_cpu = pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator has other size classes")
 
@@ -83,11 +84,11 @@ def test_uneven_chunks_share_a_run():
     assert_array_equal(model.coef_[0], online_loop(X, y)[0])
 
 
-@pytest.mark.parametrize("sizes", [(200, 1, 256), (300, 257, 4096)])
-def test_eager_runs_share_a_program_and_keep_their_orders(sizes):
+@pytest.mark.parametrize("lengths", [(200, 1, 256), (300, 257, 4096)])
+def test_eager_runs_share_a_program_and_keep_their_orders(lengths):
     (X, y), key = integer_rows(1, rows=4096, flipped=0.1), jax.random.key(0)
-    jm.online_perceptron(X[: sizes[0]], y[: sizes[0]], key=key)
-    for rows in sizes:
+    jm.online_perceptron(X[: lengths[0]], y[: lengths[0]], key=key)
+    for rows in lengths:
         with nothing_new():
             run = jm.online_perceptron(X[:rows], y[:rows], key=key)
         order = np.asarray(jm.order(key, rows))
@@ -107,6 +108,22 @@ def test_an_eager_fit_is_the_traced_one(kernel):
     eager, traced = fit(X, y), jax.jit(fit)(X, y)
     assert jax.tree.map(jax.typeof, eager) == jax.tree.map(jax.typeof, traced) and eager.ok and traced.ok
     assert_allclose([eager.dual, eager.n_rows], [traced.dual, traced.n_rows], rtol=1e-4)
+
+
+def test_very_long_rows_are_hardly_padded():
+    request = Request(jm.Linear(), packing.dense(jm.Linear()), hard=False, tol=1e-3)
+    assert np.prod(request.size_class(5, 2_000_000, 1)) < 1.1e7 and sizes.run_class(1, 2**20, shuffled=True) == 1
+    X = np.random.default_rng(0).normal(size=(3, 600_000))
+    fit = jm.svm(X, [1, -1, 1], kernel=jm.RBF(1e-6), C=10.0)
+    assert_allclose(jm.decision(fit, X, X), [1, -1, 1], atol=2e-3)
+
+
+@on_a_cpu
+def test_a_fit_goes_on_after_its_spare_memory_is_deleted():
+    X, y = blobs(1, rows=2500)
+    expected = jm.SVC().fit(X, y).dual_coef_
+    scratch._spare[-1].delete()
+    assert_array_equal(jm.SVC().fit(X, y).dual_coef_, expected)
 
 
 @on_a_cpu

@@ -55,9 +55,11 @@ def give_back(tree: Any, filled: Any) -> None:
 
 
 def _allocate(shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    wanted = shape, dtype, hardware.default_device()
     with _taking:
         for place, array in enumerate(_spare):
-            if (array.shape, array.dtype, array.device) == (shape, dtype, hardware.default_device()):
+            # Users free memory by deleting every array that JAX knows of.
+            if not array.is_deleted() and (array.shape, array.dtype, array.device) == wanted:
                 del _spare[place]
                 return array
     array = _left_alone(shape, dtype)

@@ -64,7 +64,7 @@ def scores(model: Separator, X: Any, X_new: Any) -> jax.Array | None:
     if not _finite(coef, b, vectors, X_new, *jax.tree.leaves(kernel)):
         return None
     try:
-        sums = scorer(kernel, support, vectors, coef[support, None], [slice(None)], None, dtype)(X_new)
+        sums = scorer(kernel, support, vectors, coef[support, None], [slice(None)], None, dtype, once=True)(X_new)
     except KernelOverflowError:
         return None
     with np.errstate(over="ignore"):

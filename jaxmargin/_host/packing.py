@@ -42,7 +42,7 @@ class Packing:
 
     def padded_width(self, rows: int, width: int, spare: int) -> int:
         """Of blocks of this `width` that are padded to `rows`, if `spare` more features would not be noticed."""
-        return size_class(width, spare, least=min(16, max(spare, 1)), finest=16) if self.pads_features else width
+        return size_class(width, spare, finest=16) if self.pads_features else width
 
     def centres(self, blocks: list[Any], dtype: Any) -> list[np.ndarray] | None:
         """A point among the rows of each block, if they can be moved."""
@@ -133,7 +133,7 @@ class SparsePacking(Packing):
         per_row = max(
             tiles_in(int(last[-1]), max(len(counts), 1)) for last, counts in zip(starts, lengths, strict=True)
         )
-        entries = size_class(per_row, per_row, GROUP) * rows
+        entries = size_class(per_row, max(per_row, GROUP), GROUP) * rows
         if self.one_pass or entries > 2**26:
             entries = size_class(int(starts.max()), 2**22, least=2**18)
         if entries >= 2**31:

@@ -40,7 +40,7 @@ def _advance(X: Rows, steps: Any, state: Any, seed: Any, limits: Any, live: Rect
 
 def _shuffled_rows(rows: int) -> int:
     """The rows and the padding that are put in random order. Every seeded result depends on this number."""
-    return size_class(rows, rows, least=64) if rows <= 512 else round_up(rows - 64, 1 << (rows.bit_length() - 4)) + 64
+    return size_class(rows, 512, least=64) if rows <= 512 else round_up(rows - 64, 1 << (rows.bit_length() - 4)) + 64
 
 
 def play(

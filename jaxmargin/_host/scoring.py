@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backend import hardware, lanes, programs
 from .._backend.hardware import Hardware
-from .._backend.indexing import round_up, tiles_in
+from .._backend.indexing import tiles_in
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .._models import Separator
@@ -29,12 +29,20 @@ class KernelOverflowError(ValueError):
 
 
 def scorer(
-    kernel: BaseKernel, support: np.ndarray, vectors: Any, coef: np.ndarray, groups: list[Any], w: Any, dtype: Any
+    kernel: BaseKernel,
+    support: np.ndarray,
+    vectors: Any,
+    coef: np.ndarray,
+    groups: list[Any],
+    w: Any,
+    dtype: Any,
+    *,
+    once: bool = False,
 ) -> Callable[[Any], np.ndarray]:
     """A function from new rows to sums, indexed by group, row and model.
 
     The training rows `support`, which are `vectors`, have a column of `coef` for each model, and each of `groups` picks
-    some of them to sum over. A linear model has a row of `w` instead, and one group.
+    some of them to sum over. A linear model has a row of `w` instead, and one group. `once` is as in `packing.choose`.
     """
     if kernel.explicit:
         return lambda X: linear_scores(X, w)[None]
@@ -42,7 +50,7 @@ def scorer(
         return lambda K: np.array([K[:, support[group]] @ coef[group] for group in groups])
     if not len(support):
         return lambda X: np.zeros((len(groups), X.shape[0], coef.shape[1]))
-    return _OnDevice(kernel, vectors, coef, groups, np.dtype(dtype).type)
+    return _OnDevice(kernel, vectors, coef, groups, np.dtype(dtype).type, once)
 
 
 def linear_scores(X: Any, w: np.ndarray) -> np.ndarray:
@@ -70,21 +78,25 @@ class _Placed(NamedTuple):
 
 
 class _OnDevice:
-    def __init__(self, kernel: BaseKernel, vectors: Any, coef: np.ndarray, groups: list[Any], dtype: Any) -> None:
+    def __init__(
+        self, kernel: BaseKernel, vectors: Any, coef: np.ndarray, groups: list[Any], dtype: Any, once: bool
+    ) -> None:
         self._kernel, self._vectors, self._coef, self._groups, self._dtype = kernel, vectors, coef, groups, dtype
+        self._once = once
         self._placed: dict[Any, _Placed | None] = {}
 
     @functools.cached_property
     def _packing(self) -> packing.Packing:
-        return packing.choose(self._vectors, self._kernel, bias=False)
+        return packing.choose(self._vectors, self._kernel, bias=False, once=self._once)
 
     def _size_class(self, rows: int, ladder: tuple[int, ...], entries: int) -> int:
         """For rows with so many `entries` each that are touched even if they are padding."""
         device = hardware.current()
         # Sparse rows are all visited, but the empty ones quickly.
         skipped = self._packing.outline(1, 1, np.float32).dense and self._kernel.takes_zero_rows
-        coarse = rung(rows, ladder, 16 * device.spare_entries // entries if skipped and device.visits_rows else 128)
-        return coarse or round_up(size_class(rows, 1024), min(512, size_class(rows, rows)))
+        spare = 16 * device.spare_entries // max(entries, self._packing.row_entries(self._vectors) // 8)
+        coarse = rung(rows, ladder, spare if skipped and device.visits_rows else min(spare, 128))
+        return coarse or size_class(rows, max(min(spare, 1024), min(rows, 512)))
 
     def _place(self, dtype: Any) -> _Placed | None:
         """None if some support vector is too far from the others for this dtype, and a wider one can follow."""

@@ -11,12 +11,14 @@ from .._backend.indexing import round_up
 def size_class(size: int, spare: int, least: int = 16, finest: int = 8) -> int:
     """`size`, rounded up to a power of two, or to a finer step if that could add more than `spare`.
 
-    There are never more than `finest` steps from one power of two to the next.
+    There are never more than `finest` steps from one power of two to the next. The first class is `least`, if that
+    is within `spare` too.
     """
-    if size <= least:
-        return least
+    step = 1 << (max(spare, 1).bit_length() - 1)
+    if size <= min(least, step):
+        return min(least, step)
     octave = 1 << ((size - 1).bit_length() - 1)
-    return round_up(size, max(min(octave, 1 << (max(spare, 1).bit_length() - 1)), octave // finest))
+    return round_up(size, max(min(octave, step), octave // finest))
 
 
 def rung(size: int, ladder: Sequence[int], spare: int) -> int | None:

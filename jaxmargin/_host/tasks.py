@@ -43,13 +43,13 @@ class Request:
         plan = self.plan(X)
         method, spare = plan.method, plan.hardware.spare_entries
         if rows <= plan.hardware.whole_problem:
-            padded = size_class(rows, rows, least=64 if crowded else 128)
+            padded = size_class(rows, 4 * spare // self.packing.row_entries(X), least=64 if crowded else 128)
         elif method.skips_padding(X, self.kernel, plan, fits):
             # Off the ladder there is little padding, and no multiple of a tile, so whole rows are computed.
             padded = rung(rows, _SKIPPED, _SKIPPED_ENTRIES // width) or size_class(rows - 64, 0) + 64
         elif method.stores_gram(X, plan, fits) or not self.kernel.takes_features:
             # The offset keeps the rows of a matrix out of one cache set.
-            padded = size_class(rows - 64, 2 * spare // rows, least=512) + 64
+            padded = size_class(rows - 64, 2 * spare // rows) + 64
         else:
             padded = size_class(rows, spare // (self.packing.row_entries(X) + 32))
         # Next to an exponential a few features cost little, and in a matrix that is computed once, many do.
