@@ -363,5 +363,5 @@ def test_svccv_in_float32_on_many_working_sets_keeps_its_state_on_the_device(mon
     ours = jm.SVCCV(Cs=Cs, gammas=0.3, cv=2, scoring="roc_auc", refit=False).fit(X, y)
     theirs = GridSearchCV(sklearn.svm.SVC(gamma=0.3), {"C": Cs}, cv=2, scoring="roc_auc", refit=False).fit(X, y)
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], atol=2e-4)
-    narrow = [start for dtype, start, _ in seen if dtype == np.float32]
+    narrow = [start for dtype, start, *_ in seen if dtype == np.float32]
     assert len(narrow) == 6 and sum(isinstance(start.alpha, jax.Array) for start in narrow) == 4
