@@ -104,3 +104,11 @@ def texts(rows: int, words: int, length: int) -> tuple:
     """`documents`, written out with a made-up word for each column."""
     X, y = documents(rows, words, length)
     return [" ".join(f"w{column}" for column in columns) for columns in np.split(X.indices, X.indptr[1:-1])], y
+
+
+def embeddings(rows: int, width: int, classes: int, spread: float = 2.0) -> tuple:
+    """Unit rows about unit centres, in classes of equal size. Their spectrum falls off, as learned ones do."""
+    rng = np.random.default_rng(0)
+    y, scales = rng.permutation(rows) % classes, np.arange(1, width + 1, dtype=np.float32) ** -0.5
+    centres, noise = (normalize(rng.standard_normal((n, width), np.float32) * scales) for n in (classes, rows))
+    return normalize(centres[y] + spread * noise), y

@@ -1,6 +1,7 @@
 """The support vector classifier."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -11,13 +12,14 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks.status import Status
-from .._host import packing, pairs, survey
+from .._host import packing, pair_table, pairs, survey
+from .._host.pair_scoring import PairScorer
+from .._host.pair_table import PairTable
 from .._host.progress import Progress
-from .._host.scoring import scorer
 from .._host.survey import dense
-from .._host.tasks import Request, Solution, Task
+from .._host.tasks import Request
 from .._matrices.kernels import RBF, BaseKernel, Linear, Polynomial, Precomputed, Sigmoid
-from . import dual_coef, votes
+from . import votes
 from .base import Classifier, class_weights, count_rows, encode, sample_weights, warn_unless_converged, weighted_classes
 from .parameters import OF_SVMS
 
@@ -163,21 +165,14 @@ class SVC(Classifier):
             weights = sample_weights(sample_weight, y) * class_weight[labels]
             weighted_classes(classes, labels, weights)
             request = self._request_for(rows, self._gamma_for(rows), weights > 0)
-            cost = weights if request.hard else self.C * weights
-
-            members, signs = zip(
-                *(pairs.pair_rows(labels, weights > 0, pair) for pair in pairs.class_pairs(len(classes))), strict=True
-            )
-            starts = self._starts(classes, labels, list(members))
-            tasks = [Task(sign, cost[own], start) for sign, own, start in zip(signs, members, starts, strict=True)]
-            with Progress(type(self).__name__, len(tasks), self.verbose) as progress:
-                solutions = pairs.solve_pairs(rows, labels, list(members), tasks, request, progress)
-            for (first, second), solution in zip(pairs.class_pairs(len(classes)), solutions, strict=True):
-                if solution.status == Status.NOT_SEPARABLE:
-                    raise ValueError(
-                        f"Classes {classes[first]} and {classes[second]} are not separable with this kernel, at "
-                        "float64's resolution, so C=inf has no solution. Use a finite C."
-                    )
+            cost, start = weights if request.hard else self.C * weights, self._start(classes, labels)
+            with Progress(type(self).__name__, math.comb(len(classes), 2), self.verbose) as progress:
+                found = pairs.solve_pairs(rows, labels, len(classes), cost, start, request, progress)
+            for pair in np.flatnonzero(found.status == Status.NOT_SEPARABLE):
+                raise ValueError(
+                    f"Classes {classes[found.first[pair]]} and {classes[found.second[pair]]} are not separable with "
+                    "this kernel, at float64's resolution, so C=inf has no solution. Use a finite C."
+                )
 
             self.classes_, self.class_weight_ = classes, class_weight
             # As fitted, whatever set_params does later.
@@ -187,37 +182,33 @@ class SVC(Classifier):
             else:
                 self.__dict__.pop("_training_input", None)
             self.shape_fit_ = getattr(X, "shape", (len(y),)) if self._host_kernel else rows.shape
-            self._keep(rows, labels, list(members), solutions, request)
+            self._keep(rows, found, request)
         warn_unless_converged(self.status_)
         return self
 
-    def _starts(self, classes: np.ndarray, labels: np.ndarray, members: list[np.ndarray]) -> list[Any]:
-        resumable = self.warm_start and hasattr(self, "support_") and self.shape_fit_[0] == len(labels)
-        if not resumable or not np.array_equal(classes, self.classes_):
-            # A start from zero compiles what the next fit will need.
-            return [np.zeros(len(rows)) if self.warm_start else None for rows in members]
-        return [np.abs(coef) for coef in dual_coef.unpack(self.support_, dense(self.dual_coef_), labels, members)]
+    def _start(self, classes: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+        if not self.warm_start:
+            return None
+        # A start from zero compiles what the next fit will need.
+        start = np.zeros((len(classes) - 1, len(labels)))
+        if hasattr(self, "support_") and self.shape_fit_[0] == len(labels) and np.array_equal(classes, self.classes_):
+            start[:, self.support_] = np.abs(dense(self.dual_coef_))
+        return start
 
-    def _keep(
-        self, X: Any, labels: np.ndarray, members: list[np.ndarray], solutions: list[Solution], request: Request
-    ) -> None:
-        classes = len(self.classes_)
-        support, coef = dual_coef.pack(labels, classes, members, [solution.coef for solution in solutions])
-        intercept, self._w = np.array([solution.b for solution in solutions]), None
-        if request.kernel.explicit:
-            self._w = self._sign * np.array([solution.w for solution in solutions])
+    def _keep(self, X: Any, found: PairTable, request: Request) -> None:
+        classes, labels, support = len(self.classes_), found.labels, np.flatnonzero(found.coef.any(axis=0))
+        support = support[np.argsort(labels[support], kind="stable")]
+        coef, self._w = found.coef.take(support, axis=1), None if found.w is None else self._sign * found.w
         self.support_ = support.astype(np.int32)
         self.n_support_ = np.bincount(labels[support], minlength=classes).astype(np.int32)
         self.support_vectors_ = (
             X[support].astype(np.float64, copy=False) if request.kernel.takes_features else np.empty((0, 0))
         )
-        self.dual_coef_ = type(X)(self._sign * coef) if scipy.sparse.issparse(X) else self._sign * coef
-        self.intercept_ = self._sign * intercept
-        self.n_iter_ = np.array([solution.steps for solution in solutions], np.int32)
-        self.status_ = max(solution.status for solution in solutions)
+        self.dual_coef_: Any = type(X)(self._sign * coef) if scipy.sparse.issparse(X) else self._sign * coef
+        self.intercept_, self.n_iter_ = self._sign * found.b, found.steps
+        self.status_, self.gap_ = Status(found.status.max()), float(found.gap.max())
         self.fit_status_ = int(self.status_ != Status.CONVERGED)
-        self.gap_ = float(np.max([solution.gap for solution in solutions]))
-        self._dtype = np.result_type(*{solution.dtype for solution in solutions}).name
+        self._dtype = np.result_type(*found.dtypes).name
         self._scorer = self._new_scorer()
 
     @property
@@ -225,17 +216,10 @@ class SVC(Classifier):
         """scikit-learn flips a binary model, so that the second class is the positive one."""
         return -1 if len(self.classes_) == 2 else 1
 
-    def _class_blocks(self) -> list[slice]:
-        ends = np.cumsum(self.n_support_).tolist()
-        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-
-    def _new_scorer(self) -> Callable[[Any], np.ndarray]:
+    def _new_scorer(self) -> PairScorer:
         kernel = self._kernel if isinstance(self._kernel, BaseKernel) else Precomputed()
-        # With both classes in one sum, their terms cancel as it goes, which keeps its rounding error small.
-        mixed = [np.argsort(np.arange(len(self.support_)) * 0.618 % 1)]
-        groups: list[Any] = mixed if len(self.classes_) == 2 else self._class_blocks()
-        coef = dense(self.dual_coef_).T
-        return scorer(kernel, self.support_, self.support_vectors_, coef, groups, self._w, self._dtype)
+        table = dense(self.dual_coef_)
+        return PairScorer(kernel, self.support_, self.support_vectors_, self.n_support_, table, self._w, self._dtype)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_scorer"}
@@ -249,10 +233,12 @@ class SVC(Classifier):
     def coef_(self) -> Any:
         """The weight vector of each pair of classes, for the linear kernel."""
         check_is_fitted(self, "classes_")
-        if self._w is None:
+        if not getattr(self._kernel, "explicit", False):
             raise AttributeError("coef_ is only available when using a linear kernel")
+        if (w := self._w) is None:
+            w = pair_table.by_pair(dense(self.dual_coef_), self.n_support_) @ self.support_vectors_
         sparse = scipy.sparse.issparse(self.dual_coef_)
-        coef = type(self.dual_coef_)(self._w) if sparse else self._w.view()
+        coef: Any = type(self.dual_coef_)(w) if sparse else w.view()
         (coef.data if sparse else coef).flags.writeable = False
         return coef
 
@@ -268,8 +254,8 @@ class SVC(Classifier):
         """Where scikit-learn keeps it, and where programs written for that look."""
         return getattr(self, "gamma_", 0.0)
 
-    def _pair_scores(self, X: Any) -> np.ndarray:
-        """The score of each row for each pair, positive for the pair's first class."""
+    def _from_pair_scores(self, X: Any, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """`reduce` the score of each row for each pair, positive for its first class, a few rows at a time."""
         if getattr(self, "_training_input", None) is not None:
             expected = count_rows(X), self.shape_fit_[0]
             X = check_array(dense(self._kernel(X, self._training_input)), input_name="kernel(X, X_train)")
@@ -280,22 +266,28 @@ class SVC(Classifier):
                 )
         else:
             X = self._new_rows(X)
-        by_group = self._scorer(X)
-        sums = by_group[0] if len(by_group) == 1 else dual_coef.pair_scores(by_group)
-        return self._sign * (sums + self.intercept_)
+        chunks = (np.add(sums, self.intercept_, out=sums) for sums in self._scorer(X))
+        return np.concatenate([reduce(scores if self._sign > 0 else -scores) for scores in chunks])
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores of each row: one for two classes, otherwise as `decision_function_shape` says."""
-        scores = self._pair_scores(X)
-        if len(self.classes_) == 2:
-            return -scores[:, 0]
-        return scores if self.decision_function_shape == "ovo" else votes.one_against_rest(scores, len(self.classes_))
+
+        def shaped(scores: np.ndarray) -> np.ndarray:
+            if len(self.classes_) == 2:
+                return -scores[:, 0]
+            ovo = self.decision_function_shape == "ovo"
+            return scores if ovo else votes.one_against_rest(scores, len(self.classes_))
+
+        return self._from_pair_scores(X, shaped)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that wins the most pairs."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        scores, classes = self._pair_scores(X), len(self.classes_)
-        if self.break_ties and classes > 2:
-            return self.classes_[votes.one_against_rest(scores, classes).argmax(axis=1)]
-        return self.classes_[votes.winners(scores, classes)]
+
+        def winners(scores: np.ndarray) -> np.ndarray:
+            if self.break_ties and len(self.classes_) > 2:
+                return self.classes_[votes.one_against_rest(scores, len(self.classes_)).argmax(axis=1)]
+            return self.classes_[votes.winners(scores, len(self.classes_))]
+
+        return self._from_pair_scores(X, winners)

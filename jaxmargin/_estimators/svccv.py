@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import math
 import warnings
 from collections.abc import Callable
 from numbers import Integral
@@ -17,7 +18,6 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks.status import Status
-from .._host import pairs
 from .._host.progress import Progress
 from .._host.splits import Split, held_out_scores
 from .base import Classifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
@@ -35,8 +35,8 @@ class _Judged(SVC):
     known: np.ndarray
     fitted: Callable[[], SVC]
 
-    def _pair_scores(self, X: Any) -> np.ndarray:
-        return self.known if X is self.held_out else self.fitted()._pair_scores(X)
+    def _from_pair_scores(self, X: Any, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return reduce(self.known) if X is self.held_out else self.fitted()._from_pair_scores(X, reduce)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if "fitted" not in vars(self):
@@ -192,7 +192,7 @@ class SVCCV(Classifier):
 
             grades = np.empty((len(Cs), len(gammas), len(splits)))
             statuses = np.empty((len(Cs), len(gammas)), np.int32)
-            fits = grades.size * len(pairs.class_pairs(len(classes)))
+            fits = grades.size * math.comb(len(classes), 2)
             with Progress(type(self).__name__, fits, self.verbose) as progress:
                 for g, gamma in enumerate(gammas):
                     request = template._request_for(rows, gamma, weights > 0)

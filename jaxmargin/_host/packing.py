@@ -169,7 +169,7 @@ class SparsePacking(Packing):
         return dataclasses.replace(self, one_pass=True)
 
     def row_entries(self, X: Any) -> int:
-        return 64
+        return 32
 
     def device(self, dtype: Any) -> jax.Device:
         if hardware.current().visits_rows:

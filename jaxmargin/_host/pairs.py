@@ -1,13 +1,19 @@
-"""One against one: a task for each pair of classes, in LIBSVM's order. In the pair (i, j), class i < j is positive."""
+"""One against one: a fit for each pair of classes."""
 
-import itertools
+import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .._backend.indexing import tiles_in
+from .._checks.status import Status
+from .._matrices.kernels.products import LINEAR_BY_PRODUCTS
+from . import survey
+from .crowds import solve_small_pairs
 from .fits import Workspace
+from .pair_table import PairTable
 from .progress import Progress
 from .repeats import Merged, first_copies
 from .sizes import shared_sizes
@@ -15,10 +21,7 @@ from .tasks import Request, Solution, Task
 
 # A call from Python costs as much as solving a pair this small.
 _SMALL_PAIR_ROWS, _SMALL_PAIR_ENTRIES, _SMALL_PAIRS_PER_CALL = 512, 2**16, 16
-
-
-def class_pairs(classes: int) -> list[tuple[int, int]]:
-    return list(itertools.combinations(range(classes), 2))
+_VECTOR_ENTRIES = 2**24
 
 
 def pair_rows(labels: np.ndarray, used: np.ndarray, pair: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
@@ -40,22 +43,45 @@ def _batches(sizes: dict[int, int], width: int, request: Request) -> Iterator[tu
             yield size, batch.tolist()
 
 
+def _too_wide_for_vectors(X: Any, classes: int) -> bool:
+    """Whether a w for each pair would dwarf the support vectors, whose products can do without it."""
+    many = math.comb(classes, 2) * X.shape[1] > _VECTOR_ENTRIES and X.shape[1] > 2 * X.shape[0] / classes
+    return many and not survey.has_far_column(X)
+
+
 def solve_pairs(
-    X: Any, labels: np.ndarray, members: list[np.ndarray], tasks: list[Task], request: Request, progress: Progress
-) -> list[Solution]:
-    """Solve each task on its `members` of X: side by side on an accelerator, a thread each on a CPU."""
-
-    def solve(batch: tuple[int, list[int]]) -> dict[int, Solution]:
-        size, chosen = batch
-        blocks = [request.packing.block(X, merged[k].rows) for k in chosen]
-        solutions = Workspace(blocks, size, request, progress).solve([merged[k].task for k in chosen])
-        return {k: merged[k].spread(solution, request.hard) for k, solution in zip(chosen, solutions, strict=True)}
-
+    X: Any, labels: np.ndarray, classes: int, cost: np.ndarray, init: Any, request: Request, progress: Progress
+) -> PairTable:
+    """Side by side on an accelerator, a thread each on a CPU. Any `init` is a table of alphas to start from."""
+    if request.kernel.explicit and request.solver == "auto" and _too_wide_for_vectors(X, classes):
+        request = dataclasses.replace(request, kernel=LINEAR_BY_PRODUCTS)
+    table = PairTable(labels, classes, X.shape[1] if request.kernel.explicit else None)
+    solve_small_pairs(X, cost, init, table, request, progress)
+    if not len(left := np.flatnonzero(table.status != Status.CONVERGED)):
+        return table
     first = first_copies(X, labels) if request.kernel.takes_features else np.arange(len(labels))
-    merged = {k: Merged(first, members[k], task) for k, task in enumerate(tasks) if task.has_both_classes}
-    progress.add(len(tasks) - len(merged))
-    sizes = dict(zip(merged, shared_sizes([len(pair.rows) for pair in merged.values()]), strict=True))
-    batches = list(_batches(sizes, X.shape[1], request))
-    solved = progress.map(solve, batches, request.job_bytes(max(sizes.values())))
-    found = {k: solution for batch in solved for k, solution in batch.items()}
-    return [found.get(k) or Solution.walkover(task, request.kernel, X.shape[1]) for k, task in enumerate(tasks)]
+    used = cost > 0
+    counts = np.bincount(labels[np.bincount(first[used], minlength=len(labels)) > 0], minlength=classes)
+
+    def posed(pair: int) -> tuple[np.ndarray, Task]:
+        rows, y = pair_rows(labels, used, (table.first[pair], table.second[pair]))
+        return rows, Task(y, cost[rows], None if init is None else init[table.places(pair, rows)])
+
+    def solve(batch: tuple[int, list[int]]) -> None:
+        size, chosen = batch
+        rows, tasks = zip(*map(posed, chosen), strict=True)
+        merged = [Merged(first, *both) for both in zip(rows, tasks, strict=True)]
+        blocks = [request.packing.block(X, pair.rows) for pair in merged]
+        for k, solution in enumerate(Workspace(blocks, size, request, progress).solve([pair.task for pair in merged])):
+            table.enter(chosen[k], rows[k], merged[k].spread(solution, request.hard))
+
+    sides = counts[table.first[left]], counts[table.second[left]]
+    able = np.minimum(*sides) > 0
+    for pair in left[~able]:
+        rows, task = posed(pair)
+        table.enter(pair, rows, Solution.walkover(task, request.kernel, X.shape[1]))
+    progress.add(np.sum(~able))
+    if able.any():
+        sizes = dict(zip(left[able].tolist(), shared_sizes(np.add(*sides)[able].tolist()), strict=True))
+        progress.map(solve, list(_batches(sizes, X.shape[1], request)), request.job_bytes(max(sizes.values())))
+    return table

@@ -53,6 +53,11 @@ class Progress:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(max(0.0, min(jobs, self._bar.total - self._bar.n)))
 
+    def stop_if_asked(self) -> None:
+        """End a thread's job once another has failed, or the caller was interrupted."""
+        if self._stopped.is_set():
+            raise KeyboardInterrupt
+
     def drive(self, advance: Callable[[Any, int], Slice], state: Any, jobs: int, step_work: float, first: int) -> Any:
         """Call `advance(state, until)`, which goes on until it has taken that many steps in all, to the end.
 
@@ -61,8 +66,7 @@ class Progress:
         """
         budget, until, shown = max(1, min(first, int(_SLICE_WORK / step_work))), 0, 0.0
         while shown < 1:
-            if self._stopped.is_set():
-                raise KeyboardInterrupt
+            self.stop_if_asked()
             started, until = time.perf_counter(), min(until + budget, 2**31 - 1)
             state, done, note = advance(state, until)
             self.add(jobs * (done - shown), note)

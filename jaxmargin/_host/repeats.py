@@ -38,8 +38,10 @@ class Merged:
 
     def __init__(self, first: np.ndarray, rows: np.ndarray, task: Task) -> None:
         self._whole = task
-        _, leaders, self._group = np.unique(first[rows], return_index=True, return_inverse=True)
         self.rows, self.task = rows, task
+        if np.array_equal(first[rows], rows):
+            return
+        _, leaders, self._group = np.unique(first[rows], return_index=True, return_inverse=True)
         if len(leaders) < len(rows):
             init = None if task.init is None else np.bincount(self._group, task.init)
             self.rows, self.task = rows[leaders], Task(task.y[leaders], np.bincount(self._group, task.cost), init)

@@ -110,6 +110,14 @@ class Resident:
         self._preparing = threading.Lock()
         self._step_work = 256 * rows * (min(X.shape[1], 1024) + 32)
 
+    def prepared(self) -> stages.Prepared:
+        """A list with a lane for each block. The caller must be `computing`."""
+        with self._preparing:
+            if self._prepared is None:
+                self._prepared = self._prepare()
+                del self._prepare
+        return self._prepared
+
     def solve(self, many: FitLane, progress: Progress, jobs: int) -> stages.Outcome:
         """The outcome of each of a list of lanes, which are padded like the rows."""
         plan, count, tol = self.plan, len(many.y), float(many.tol[0])
@@ -138,11 +146,7 @@ class Resident:
             return Slice((state, None), float(done), f"violation {worst:.1e}")
 
         with self._request.packing.computing(self._dtype), compiled.expecting(rehearse):
-            with self._preparing:
-                if self._prepared is None:
-                    self._prepared = self._prepare()
-                    del self._prepare
-            posed, begun = _begin(self._prepared, many, plan)
+            posed, begun = _begin(self.prepared(), many, plan)
             in_turn = count // plan.hardware.side_by_side(count)
             first = 16 * plan.method.AUDIT_PERIOD // in_turn
             start = scratch.filled_in(begun, count), None

@@ -11,6 +11,7 @@ from .._backend import hardware, lanes, programs
 from .._backend.hardware import Hardware
 from .._backend.indexing import tiles_in
 from .._matrices.kernels import BaseKernel
+from .._matrices.kernels.products import LINEAR_BY_PRODUCTS
 from .._matrices.rows import Rows
 from .._models import Separator
 from . import forms, packing, survey
@@ -42,10 +43,12 @@ def scorer(
     """A function from new rows to sums, indexed by group, row and model.
 
     The training rows `support`, which are `vectors`, have a column of `coef` for each model, and each of `groups` picks
-    some of them to sum over. A linear model has a row of `w` instead, and one group. `once` is as in `packing.choose`.
+    some of them to sum over. A linear model may have a row of `w` instead, and one group.
+    `once` is as in `packing.choose`.
     """
-    if kernel.explicit:
+    if w is not None and kernel.explicit:
         return lambda X: linear_scores(X, w)[None]
+    kernel = LINEAR_BY_PRODUCTS if kernel.explicit else kernel
     if not kernel.takes_features:
         return lambda K: np.array([K[:, support[group]] @ coef[group] for group in groups])
     if not len(support):

@@ -8,6 +8,7 @@ from .._backend.indexing import tiles_in
 from .._checks.status import Status
 from . import pairs
 from .fits import Workspace
+from .pair_table import class_pairs
 from .progress import Progress
 from .scoring import scorer
 from .sizes import shared_sizes
@@ -58,7 +59,7 @@ def held_out_scores(
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """For each split, scores indexed by C, test row and pair; and the worst status at each C."""
     used, rising = np.any([split.weights > 0 for split in splits], axis=0), np.argsort(Cs)
-    members = [pairs.pair_rows(labels, used, pair) for pair in pairs.class_pairs(labels.max() + 1)]
+    members = [pairs.pair_rows(labels, used, pair) for pair in zip(*class_pairs(labels.max() + 1), strict=True)]
     sizes = shared_sizes([max(len(rows), 1) for rows, _ in members])
     scores = [np.empty((len(Cs), len(split.test), len(members))) for split in splits]
     statuses = np.full(len(Cs), int(Status.CONVERGED))

@@ -53,7 +53,9 @@ class Request:
         else:
             padded = size_class(rows, spare // (self.packing.row_entries(X) + 32))
         # Next to an exponential a few features cost little, and in a matrix that is computed once, many do.
-        features = min(spare // padded, 16) if self.kernel.explicit else max(spare // padded, 16)
+        features = min(spare // padded, 16) if self.kernel.explicit else 16
+        if not self.kernel.explicit and (method.stores_gram(X, plan, fits) or not plan.hardware.visits_rows):
+            features = max(spare // padded, 16)
         return padded, self.packing.padded_width(padded, width, features)
 
     def side_by_side(self, rows: int, width: int, *, own_rows: bool) -> int:

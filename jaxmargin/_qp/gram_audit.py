@@ -46,7 +46,7 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
     coef, travel, shards = point.coef, point.travel, problem.shards
     definite = gram.kernel.definite()
     if unknown := definite is None:
-        definite = _looks_definite(gram, problem, coef)
+        definite = looks_definite(gram, problem.used, problem.free(coef).astype(coef.dtype) + jnp.sign(coef) ** 2)
     excess, reach = jnp.where(problem.free(coef) | (coef == 0), 0, problem.excess), gram.rounding.reach
     factors, excess = fusing.once((gram.rounding.error_factors(coef), excess))
     # These only scale bounds.
@@ -153,13 +153,11 @@ class _Resummer:
         return scores, jnp.sqrt(squares) + shared
 
 
-def _looks_definite(gram: Gram, problem: Problem, coef: jax.Array) -> jax.Array:
-    """Whether a block of the Gram matrix, support vectors first, has no eigenvalue clearly below zero."""
-    shards = problem.shards
-    own_ids = shards.first_id(coef.shape[0]) + jnp.arange(coef.shape[0], dtype=jnp.int32)
-    spread = ((own_ids * 40503) & 0xFFFF).astype(coef.dtype) / 0x10000
-    priority = problem.free(coef).astype(coef.dtype) + (coef != 0).astype(coef.dtype) + spread
-    ids = shards.top(jnp.where(problem.used, priority, -jnp.inf), min(_DEFINITENESS_ROWS, gram.size))
+def looks_definite(gram: Gram, used: jax.Array, priority: jax.Array) -> jax.Array:
+    """Whether a block of `used` rows, those of highest `priority` first, has no eigenvalue clearly below zero."""
+    own_ids = gram.shards.first_id(len(used)) + jnp.arange(len(used), dtype=jnp.int32)
+    spread = ((own_ids * 40503) & 0xFFFF).astype(priority.dtype) / 0x10000
+    ids = gram.shards.top(jnp.where(used, priority + spread, -jnp.inf), min(_DEFINITENESS_ROWS, gram.size))
     real = ids < gram.size
     block = jnp.where(real[:, None] & real[None, :], gram.block(ids), 0)
     # Precomputed values have often been through float32, whatever their dtype is now.

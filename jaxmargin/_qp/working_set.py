@@ -91,15 +91,15 @@ def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
     return jnp.concatenate([jnp.stack(new, axis=1).ravel(), kept])
 
 
-def _solve(sub: pair_steps.Subproblem, problem: Problem) -> jax.Array:
-    hardware, max_steps = problem.plan.hardware, _PAIR_STEPS_PER_VARIABLE * max(sub.coef.shape[0], 128)
+def solve_block(sub: pair_steps.Subproblem, plan: FitPlan) -> jax.Array:
+    hardware, max_steps = plan.hardware, _PAIR_STEPS_PER_VARIABLE * max(sub.coef.shape[0], 128)
 
     def with_pallas(sub: pair_steps.Subproblem) -> jax.Array:
         from . import pair_steps_gpu
 
-        return pair_steps_gpu.solve(sub, max_steps, bias=problem.bias)
+        return pair_steps_gpu.solve(sub, max_steps, bias=plan.bias)
 
-    return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, problem.bias, hardware), sub)
+    return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, plan.bias, hardware), sub)
 
 
 def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
@@ -116,7 +116,8 @@ def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
     strain = part.strain(coef, scores)
     residual = jnp.where(part.used, part.linear - scores, 0) - strain.middle
     goal = 0.8 * target if whole else jnp.maximum(_REDUCTION * strain.violation, target / 2)
-    solved = _solve(pair_steps.Subproblem(block, diagonal, coef, residual, part.lower, part.upper, goal), problem)
+    sub = pair_steps.Subproblem(block, diagonal, coef, residual, part.lower, part.upper, goal)
+    solved = solve_block(sub, problem.plan)
 
     (change, free), (kept, rows, _) = fusing.once((solved - coef, part.free(solved).astype(jnp.float32))), point.work
     coef = shards.put(point.coef, ids, solved)

@@ -174,6 +174,10 @@ class Sigmoid(_AffineKernel):
         return False
 
 
+# The linear kernel, for a model that keeps no weight vectors.
+LINEAR_BY_PRODUCTS = Polynomial(1, 1.0, 0.0)
+
+
 def _product_error(products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
     # Partial sums are about as large as the product, or, where terms cancel, a fraction of the norms.
     return jnp.abs(products) + jnp.sqrt(left_norms) * jnp.sqrt(right_norms) / 4
