@@ -25,12 +25,12 @@ from .survey import dense
 from .tasks import Request
 
 _LEAST_PAIRS = 10
-_GROUP_ROWS, _LARGEST_PAIR = 1024, 512
-_GRAM_BYTES = 8 * (2 * _GROUP_ROWS) ** 2
+_LARGEST_PAIR = 512
+_GRAM_BYTES = 8 * (2 * _LARGEST_PAIR) ** 2
 # Up to so many rows, pair steps cost less than a call, however badly the rows are scaled.
 _TINY_PAIR = 256
 # Rows of all the pairs in one call, and entries of the blocks that a CPU holds at once.
-_CALL_ROWS, _BLOCK_ENTRIES = 2**16, 2**15
+_CALL_ROWS, _BLOCK_ENTRIES = 2**16, 2**17
 
 
 @programs.jit("plan", "aim")
@@ -60,11 +60,12 @@ def _solve(
 
 
 def _groups(counts: np.ndarray) -> np.ndarray:
-    """For each class a group, such that all hold about as many rows, and none over `_GROUP_ROWS`."""
-    ends = np.cumsum(counts)
-    if ends[-1] <= 2 * _GROUP_ROWS:
-        return np.zeros(len(counts), np.intp)
-    return (ends - counts) * indexing.tiles_in(ends[-1], _GROUP_ROWS - counts.max()) // ends[-1]
+    """For each class a group, none of over `_LARGEST_PAIR` rows."""
+    groups, group, filled = [], 0, 0
+    for count in counts.tolist():
+        group, filled = (group, filled + count) if filled + count <= _LARGEST_PAIR else (group + 1, count)
+        groups.append(group)
+    return np.array(groups)
 
 
 def _by_size(sizes: np.ndarray) -> np.ndarray:
@@ -126,7 +127,7 @@ class _Crowd:
         present = np.zeros(len(table.coef) + 1, bool)
         present[table.first[pairs]] = present[table.second[pairs]] = True
         rows = np.flatnonzero(present[table.labels] & (self.cost > 0))
-        block, padded = request.packing.block(self.X, rows), size_class(self.most_rows, 512, least=256)
+        block, padded = request.packing.block(self.X, rows), size_class(self.most_rows, 512, least=512)
         shape = padded, request.packing.padded_width(padded, block.shape[1], 32)
         resident = Resident([block], padded, shape, request, np.float64, 3, final=True)
         by_class = np.argsort(table.labels[rows], kind="stable").astype(np.int32)
