@@ -44,3 +44,9 @@ def perceptron_mistakes(X: np.ndarray, y: np.ndarray) -> int:
         if x @ w <= 0:
             w, mistakes = w + x, mistakes + 1
     return mistakes
+
+
+def multiclass_primal(X: Any, labels: np.ndarray, C: float, w: Any) -> float:
+    w = np.asarray(w, np.float64)
+    scores, own = X @ w.T, np.eye(len(w), dtype=bool)[labels]
+    return np.sum(w * w) / 2 + C * np.maximum(0, 1 - scores[own] + np.where(own, -np.inf, scores).max(axis=1)).sum()

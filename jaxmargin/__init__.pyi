@@ -9,6 +9,7 @@ from ._estimators.perceptrons import Perceptron as Perceptron
 from ._estimators.svc import SVC as SVC
 from ._estimators.svccv import SVCCV as SVCCV
 from ._fitting import max_margin as max_margin
+from ._fitting import multiclass_svm as multiclass_svm
 from ._fitting import svm as svm
 from ._geometry import canonical as canonical
 from ._geometry import margin as margin

@@ -20,6 +20,8 @@ from ._models import Fit, Separator
 def decision(fit: Fit, X_train: ArrayLike | None, X_new: ArrayLike, *, using: str | None = None) -> jax.Array:
     """The score w·x + b, or Σ coefᵢ K(xᵢ, x) + b, of each row of `X_new`. Its sign is the predicted label.
 
+    A fit of `multiclass_svm` gives (rows, classes), and the largest score of a row predicts.
+
     Memory is bounded, and only the support vectors are read. `X_train` may be None for a linear model, and
     with `Precomputed()`, where `X_new` is K(new, train). A fit without a model gives NaN, as does a row that
     holds NaN.
@@ -69,7 +71,7 @@ def _scores(kernel: Any, vector: jax.Array, b: jax.Array, X: Any, X_new: jax.Arr
     dtype = jnp.promote_types(vector.dtype, X_new.dtype)
     X, vector, b, X_new = jax.tree.map(lambda leaf: leaf.astype(dtype), (X, vector, b, meshes.whole(X_new)))
     if X_new.shape[0] == 0:
-        return jnp.zeros(0, dtype)
+        return jnp.zeros((0, *vector.shape[1:]), dtype)
     # A failed lane computes on harmless values, so that it adds exactly zero to a gradient that lanes share.
     failed = faults.not_finite((vector, b))
     model = Separator(kernel.harmless(), jnp.where(failed, 0, vector), b)

@@ -10,7 +10,7 @@ from ._backend import programs
 from ._backend.placement import placed
 from ._checks import arguments, faults
 from ._matrices.kernels import LINEAR, BaseKernel
-from ._svm import fits
+from ._svm import fits, formulations
 from ._svm.plan import arrange
 from ._svm.result import SVMResult
 
@@ -26,12 +26,17 @@ def _fit(X: Any, y: Any, **options: Any) -> tuple[SVMResult, Any]:
     return fits.fit(*arranged)
 
 
+def _is_infinite(C: Any) -> bool:
+    return not faults.is_traced(C) and bool(np.all(np.asarray(arguments.array(C, "C")) == np.inf))
+
+
 @placed
 def svm(
     X: ArrayLike,
     y: ArrayLike,
     *,
     C: ArrayLike = 1.0,
+    loss: str = "hinge",
     kernel: BaseKernel = LINEAR,
     bias: bool = True,
     weights: ArrayLike | None = None,
@@ -55,21 +60,71 @@ def svm(
         X: The rows, or their Gram matrix with `Precomputed()`.
         y: Labels, -1 or +1.
         C: The price of a unit of hinge loss. A concrete infinity gives `max_margin`.
+        loss: "hinge", or "squared_hinge" for the square of each max(0, ·). Then `alpha` has no upper bound.
         kernel: The kernel.
         bias: Whether to fit b, which is never penalised.
         weights: A factor on C for each row. A row of weight 0 is left out, and is not validated.
         tol: The KKT violation to reach. The relative duality gap must also come within 10 `tol`.
-        solver: "auto", "working_set", "newton" (linear kernel only) or "projected_gradient".
+        solver: "auto", "working_set", "projected_gradient", "newton" (linear kernel only) or "coordinate_descent"
+            (the same, and without a bias).
         init: An earlier fit on the same rows, or its `alpha`, to start from.
         max_steps: The most steps to take. The default depends on the solver.
         memory: Bytes for stored kernel values. The default is 2 GiB, or a quarter of an accelerator's memory.
         axis_name: Under `shard_map`, the mesh axis over which the rows of this one fit are split. Rows that are
             sharded along an Explicit axis need neither.
     """
-    hard = not faults.is_traced(C) and bool(np.all(np.asarray(arguments.array(C, "C")) == np.inf))
+    hard, formulation = _is_infinite(C), formulations.of_loss(loss)
     found = _fit(
-        X, y, C=C, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=init,
-        max_steps=max_steps, hard=hard, memory=memory, axis_name=axis_name,
+        X, y, C=C, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=init, max_steps=max_steps,
+        hard=hard, memory=memory, axis_name=axis_name, formulation=formulations.HINGE if hard else formulation,
+    )  # fmt: skip
+    return faults.conclude(*found)
+
+
+@placed
+def multiclass_svm(
+    X: ArrayLike,
+    labels: ArrayLike,
+    classes: int,
+    *,
+    C: ArrayLike = 1.0,
+    kernel: BaseKernel = LINEAR,
+    weights: ArrayLike | None = None,
+    tol: ArrayLike = 1e-3,
+    solver: str = "auto",
+    init: SVMResult | ArrayLike | None = None,
+    max_steps: ArrayLike | None = None,
+    memory: int | None = None,
+    axis_name: Hashable | None = None,
+) -> SVMResult:
+    """Fit one w for each class: minimise ½ Σ ‖wₖ‖² + C Σ weightᵢ max(0, 1 - marginᵢ), without a bias.
+
+    A row's margin is its own class's score less the best other's. The source is Crammer and Singer, "On the
+    algorithmic implementation of multiclass kernel-based vector machines", JMLR 2, 2001.
+
+    >>> import jaxmargin as jm
+    >>> X = [[1.0, 0.0], [0.0, 1.0], [-1.0, -1.0]]
+    >>> fit = jm.multiclass_svm(X, [0, 1, 2], 3, C=10.0)
+    >>> fit.w.shape, jm.decision(fit, X, X).argmax(axis=1).tolist()
+    ((3, 2), [0, 1, 2])
+
+    `coef` is (rows, classes): each row sums to zero, and only its own class's entry is positive. `alpha` is its
+    absolute value, and `w` is (classes, features). On `NOT_SEPARABLE`, `coef` is a witness: its positive entries sum
+    to 1, and it gives scores of zero.
+
+    Args:
+        X: The rows, or their Gram matrix with `Precomputed()`.
+        labels: Whole numbers from 0 to `classes` - 1. A class may have no rows.
+        classes: Their number, at least 2. It cannot be traced.
+        C: The price of a unit of loss. A concrete infinity gives the hard margin.
+        solver: "auto", "projected_gradient", or "working_set", which works in bounded memory.
+
+    The other arguments are those of `svm`.
+    """
+    found = _fit(
+        X, labels, C=C, kernel=kernel, bias=False, weights=weights, tol=tol, solver=solver, init=init,
+        max_steps=max_steps, hard=_is_infinite(C), memory=memory, axis_name=axis_name,
+        formulation=formulations.CrammerSinger(arguments.classes(classes)),
     )  # fmt: skip
     return faults.conclude(*found)
 

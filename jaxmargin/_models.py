@@ -52,13 +52,15 @@ def of_fit(fit: Fit, using: str | None = None) -> Separator:
         return Separator(fit.kernel, fit.coef_mean if fit.w is None else fit.w_mean, fit.b_mean)
     if using == "mean":
         raise ValueError("using='mean' needs a run of online_perceptron with average=True.")
-    return Separator(fit.kernel, fit.coef if fit.w is None else fit.w, fit.b)
+    return Separator(fit.kernel, fit.coef if fit.w is None else fit.w.T, fit.b)
 
 
 def given(u: Any, X: Any, name: str = "u", using: str | None = None) -> Separator:
     """From a fit on the rows `X`, a vector w or a pair (w, b)."""
     if isinstance(u, Fit):
         found = of_fit(u, using)._replace(absent=u.status == int(Status.NOT_SEPARABLE))
+        if found.vector.ndim > 1:
+            raise ValueError(f"{name} is a fit with a score for each class, and this needs one with a single score.")
         found = found._replace(indefinite=isinstance(u, SVMResult) and u.indefinite)
     else:
         paired = isinstance(u, tuple | list) and len(u) == 2 and arguments.array(u[0], "w").ndim == 1

@@ -107,3 +107,35 @@ def violation_of(scores, y, alpha, cost, bias=True):
 def primal_of(X, y, C, w, b):
     w = np.asarray(w, np.float64).ravel()
     return w @ w / 2 + C * np.maximum(0, 1 - y * (X @ w + np.ravel(b)[0])).sum()
+
+
+def clusters(seed, rows=60, width=5, classes=4, distance=2.0):
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(rows) % classes
+    return rng.normal(size=(rows, width)) + distance * rng.normal(size=(classes, width))[labels] / 2, labels
+
+
+def multiclass_optimum(K, labels, classes, cost):
+    """The optimal Crammer-Singer objective, from an interior-point QP solver."""
+    import clarabel
+
+    own, settings = np.eye(classes)[labels], clarabel.DefaultSettings()
+    settings.verbose = False
+    limits = np.where(own > 0, np.reshape(cost, (-1, 1)), 0).ravel()
+    sums, bounded = np.kron(np.eye(len(labels)), np.ones(classes)), np.isfinite(limits)
+    A = scipy.sparse.csc_matrix(np.vstack([sums, np.eye(own.size)[bounded]]))
+    cones = [clarabel.ZeroConeT(len(labels)), clarabel.NonnegativeConeT(bounded.sum())]
+    Q = scipy.sparse.csc_matrix(np.triu(np.kron(K, np.eye(classes))))
+    limits = np.r_[np.zeros(len(labels)), limits[bounded]]
+    return -clarabel.DefaultSolver(Q, -own.ravel(), A, limits, cones, settings).solve().obj_val
+
+
+def multiclass_margins(scores, labels):
+    own = np.eye(scores.shape[1])[labels] > 0
+    return scores[own] - np.where(own, -np.inf, scores).max(axis=1)
+
+
+def multiclass_violation(scores, labels, coef, cost):
+    own, coef = np.eye(scores.shape[1])[labels], np.asarray(coef)
+    can_rise = coef < np.where(own > 0, np.reshape(cost, (-1, 1)), 0).astype(coef.dtype)
+    return (np.where(can_rise, own - scores, -np.inf).max(axis=1) - (own - scores).min(axis=1)).max()

@@ -14,6 +14,7 @@ DEFAULT = (
     "large",
     "sweeps",
     "multiclass",
+    "few_shot",
     "functions",
     "estimators",
     "command",

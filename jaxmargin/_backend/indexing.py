@@ -48,6 +48,15 @@ def put_tile(values: jax.Array, index: Any, new: jax.Array) -> jax.Array:
     return lax.dynamic_update_slice_in_dim(values, new, index * len(new), 0, allow_negative_indices=False)
 
 
+def where_rows(kept: jax.Array, values: jax.Array) -> jax.Array:
+    """`values`, with zeros in the rows that are not `kept`."""
+    return jnp.where(lax.expand_dims(kept, range(kept.ndim, values.ndim)), values, jnp.zeros((), values.dtype))
+
+
+def nonzero_lines(values: jax.Array) -> jax.Array:
+    return values != 0 if values.ndim == 1 else (values != 0).any(axis=1)
+
+
 def tiles_in(count: Any, size: int) -> Any:
     return (count + size - 1) // size
 

@@ -80,8 +80,7 @@ class Shards:
     def take(self, values: jax.Array, ids: jax.Array) -> jax.Array:
         """Rows `ids` of `values`, on every shard. An id out of range gives zeros."""
         places = self.local(ids, values.shape[0])
-        inside = lax.expand_dims(places < values.shape[0], range(places.ndim, places.ndim + values.ndim - 1))
-        return self.combine(jnp.where(inside, indexing.take(values, places), jnp.zeros((), values.dtype)))
+        return self.combine(indexing.where_rows(places < values.shape[0], indexing.take(values, places)))
 
     def take_rows(self, matrix: jax.Array, ids: jax.Array) -> jax.Array:
         """Like `take`, but faster, and an id out of range gives any finite row."""

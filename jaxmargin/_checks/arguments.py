@@ -73,10 +73,10 @@ def matrix(value: Any, name: str = "X", *, may_be_empty: bool = False, may_be_sp
     return owned(value, float_dtype(value.dtype))
 
 
-def vector(value: Any, name: str, length: int, dtype: Any, per: str = "row") -> Any:
-    value = array(value, name)
-    if value.shape != (length,):
-        raise ValueError(f"{name} must have one entry per {per}, shape ({length},), not {value.shape}.")
+def vector(value: Any, name: str, length: int, dtype: Any, per: str = "row", each: int = 1) -> Any:
+    value, shape = array(value, name), (length,) if each == 1 else (length, each)
+    if value.shape != shape:
+        raise ValueError(f"{name} must have one entry per {per}, shape {shape}, not {value.shape}.")
     return owned(value, dtype)
 
 
@@ -117,3 +117,11 @@ def flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, and cannot be traced. Got {value!r}.")
     return bool(value)
+
+
+def classes(value: Any) -> int:
+    if isinstance(value, jax.core.Tracer) or np.ndim(value) or np.asarray(value).dtype.kind not in "iu":
+        raise TypeError(f"classes must be the number of classes, an integer that is not traced. Got {value!r}.")
+    if value < 2:
+        raise ValueError(f"classes must be at least 2, not {value}.")
+    return int(value)

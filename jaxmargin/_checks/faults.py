@@ -17,6 +17,7 @@ class Fault(enum.IntEnum):
     WEIGHTS = enum.auto()
     NO_ROWS = enum.auto()
     LABELS = enum.auto()
+    CLASS_LABELS = enum.auto()
     FEATURES = enum.auto()
     ASYMMETRIC = enum.auto()
     ONE_CLASS = enum.auto()
@@ -41,6 +42,7 @@ _CAUSES = {
     Fault.WEIGHTS: "weights must be finite and not negative.",
     Fault.NO_ROWS: "No rows are left: every row is masked out or has weight zero.",
     Fault.LABELS: "y must hold only the labels -1 and +1. For 0/1 labels, pass 2 * y - 1.",
+    Fault.CLASS_LABELS: "labels must be whole numbers from 0 to classes - 1.",
     Fault.FEATURES: "X holds NaN or infinity in a row that is in use.",
     Fault.ASYMMETRIC: "With Precomputed(), X must be a Gram matrix, but it is not symmetric.",
     Fault.ONE_CLASS: "An SVM with a bias needs both classes, but the rows in use hold only one class.",

@@ -15,7 +15,8 @@ import scipy.sparse
 from .._backend import indexing, lanes, loops, programs
 from .._checks.status import Status
 from .._qp import gram_audit, subsets
-from .._qp.problem import FitPlan, Problem
+from .._qp.method import FitPlan
+from .._qp.problem import Problem
 from .._svm.stages import Prepared
 from .pair_table import PairTable
 from .progress import Progress

@@ -12,7 +12,7 @@ import numpy as np
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .._models import Separator
-from .._qp.problem import FitPlan
+from .._qp.method import FitPlan
 from .._svm.plan import FitLane
 from .._svm.result import PER_ROW, SVMResult
 from . import packing
@@ -36,21 +36,25 @@ def fit(
         return None
     X, own_kernel, lane = jax.tree.map(np.asarray, (rows.values, kernel, lane))
     used, dtype = lane.weights > 0, X.dtype.type
-    alpha = np.where(used, lane.start.alpha, 0) if lane.start else np.zeros(0)
+    alpha = np.where(used, lane.start.alpha.T, 0).T if lane.start else np.zeros(plan.variables(0))
     if kernel.takes_features and not used.all():
         X = X[np.where(used, np.arange(len(X)), used.argmax())]
     if not _finite(alpha, X if kernel.takes_features else 0):
         return None
-    request = Request(own_kernel, packing.dense(kernel), plan.hard, float(lane.tol), solver, None, memory, plan.bias)
+    request = Request(
+        own_kernel, packing.dense(kernel), plan.hard, float(lane.tol), solver, None, memory, plan.bias, plan.formulation
+    )
     shape = request.size_class(len(X), X.shape[1], 1)
     y, weights, alpha = (padded([part], shape[0], dtype) for part in (lane.y, lane.weights, alpha))
     C, tol, max_steps = (np.reshape(number, 1) for number in (lane.C, lane.tol, lane.max_steps))
-    many = FitLane(y, C, weights, tol, max_steps, from_alpha(alpha), 0 * alpha if dtype == np.float32 else None)
+    many = FitLane(y, C, weights, tol, max_steps, from_alpha(alpha), np.zeros_like(y) if dtype == np.float32 else None)
     resident = Resident([X], len(X), shape, request, dtype, 1, final=True, used=used)
     outcome = resident.solve(many, Progress("", 1, verbose=None), 1)
     found = jax.tree.map(lambda leaf: np.asarray(leaf)[0], outcome.fit)
     unpadded = {name: getattr(found, name)[: len(X)] for name in PER_ROW}
-    found = dataclasses.replace(found, **unpadded, w=None if found.w is None else found.w[: X.shape[1]], kernel=kernel)
+    found = dataclasses.replace(
+        found, **unpadded, w=None if found.w is None else found.w[..., : X.shape[1]], kernel=kernel
+    )
     return jax.device_put(found), np.asarray(outcome.fault)[0]
 
 
@@ -59,13 +63,15 @@ def scores(model: Separator, X: Any, X_new: Any) -> jax.Array | None:
     if not (model.kernel.takes_zero_rows and len(X_new)):
         return None
     kernel, coef, b, X, X_new = jax.tree.map(np.asarray, (*model[:3], X, X_new))
-    dtype, support = np.promote_types(coef.dtype, X_new.dtype), np.flatnonzero(coef)
+    dtype, support = np.promote_types(coef.dtype, X_new.dtype), np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
     vectors = X[support]
     if not _finite(coef, b, vectors, X_new, *jax.tree.leaves(kernel)):
         return None
     try:
-        sums = scorer(kernel, support, vectors, coef[support, None], [slice(None)], None, dtype, once=True)(X_new)
+        sums = scorer(
+            kernel, support, vectors, coef.reshape(len(coef), -1)[support], [slice(None)], None, dtype, once=True
+        )(X_new)
     except KernelOverflowError:
         return None
     with np.errstate(over="ignore"):
-        return jax.device_put((sums[0, :, 0] + b).astype(dtype))
+        return jax.device_put((sums[0].reshape(-1, *coef.shape[1:]) + b).astype(dtype))

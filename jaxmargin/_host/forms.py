@@ -18,10 +18,10 @@ class Form(NamedTuple):
     careful: bool
 
 
-def of(kernel: BaseKernel, packing: Packing, blocks: list[Any], dtype: Any, *, final: bool) -> Form:
+def of(kernel: BaseKernel, packing: Packing, blocks: list[Any], dtype: Any, *, final: bool, bias: bool = True) -> Form:
     """Unless the dtype is `final`, a wider one will make up for what this one loses."""
     shared = switched(kernel, dtype)
-    on_host = kernel.may_centre(bias=True) and (shared is not None or not final)
+    on_host = kernel.may_centre(bias) and (shared is not None or not final)
     # One centre will do for many small blocks, given that long rows are looked for.
     centres = packing.centres(blocks[:1] if final else blocks, dtype) if on_host else None
     centres = centres * len(blocks) if centres and final else centres

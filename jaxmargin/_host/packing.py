@@ -15,7 +15,7 @@ from .._checks.arguments import aligned
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import DenseRows, Rows
 from .._matrices.sparse import GROUP, SparseRows
-from .._svm.plan import NEWTON_MAX_FEATURES
+from .._qp.choice import NEWTON_MAX_FEATURES
 from . import compiled, survey
 from .sizes import size_class
 

@@ -14,7 +14,8 @@ from .._checks.status import Status
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .._qp import driver
-from .._qp.problem import FitPlan, Problem
+from .._qp.method import FitPlan
+from .._qp.problem import Problem
 from .._svm import stages
 from .._svm.path import Start
 from .._svm.plan import FitLane
@@ -100,7 +101,7 @@ class Resident:
         """
         self._request, self._rows, self._dtype, self._width = request, shape[0], dtype, blocks[0].shape[1]
         self._final, packing = final, request.packing
-        form = forms.of(request.kernel, packing, blocks, dtype, final=final)
+        form = forms.of(request.kernel, packing, blocks, dtype, final=final, bias=request.bias)
         X, self._centres = packing.stack(blocks, shape, dtype, form.centres), form.centres
         masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
         self.plan = request.plan(packing.outline(rows, self._width, dtype))

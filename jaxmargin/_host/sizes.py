@@ -44,7 +44,7 @@ def shared_sizes(sizes: list[int]) -> list[int]:
 
 
 def padded(vectors: Sequence[Any], length: int, dtype: Any) -> np.ndarray:
-    stacked = np.zeros((len(vectors), length), dtype)
+    stacked = np.zeros((len(vectors), length, *np.shape(vectors[0])[1:]), dtype)
     with np.errstate(over="ignore"):
         for place, vector in zip(stacked, vectors, strict=True):
             place[: len(vector)] = vector

@@ -10,7 +10,8 @@ from .._backend import hardware
 from .._checks.status import Status
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import DenseRows, Rows
-from .._qp.problem import FitPlan
+from .._qp.method import FitPlan
+from .._svm.formulations import HINGE
 from .._svm.plan import make_plan
 from .packing import Packing, Shape
 from .sizes import rung, size_class
@@ -31,10 +32,19 @@ class Request:
     max_steps: int | None = None
     memory: int | None = None
     bias: bool = True
+    formulation: Any = HINGE
 
     def plan(self, X: Rows) -> FitPlan:
         with jax.default_device(self.packing.device(X.dtype)):
-            plan = make_plan(X, self.kernel, self.solver, bias=self.bias, hard=self.hard, memory=self.memory)
+            plan = make_plan(
+                X,
+                self.kernel,
+                self.solver,
+                bias=self.bias,
+                hard=self.hard,
+                memory=self.memory,
+                formulation=self.formulation,
+            )
         return dataclasses.replace(plan, staged=True)
 
     def size_class(self, rows: int, width: int, fits: int, *, crowded: bool = False) -> Shape:

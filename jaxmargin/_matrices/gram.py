@@ -80,6 +80,11 @@ class Gram:
         return self.diagonal.shape[0] * self.shards.count
 
     @property
+    def of_rows(self) -> "Gram":
+        """The matrix with a line for each row, where this one has a line for each of a row's variables."""
+        return self
+
+    @property
     def tile_rows(self) -> int:
         """How many rows to handle at once: a power of two."""
         if self.live_tiles is not None:
@@ -128,13 +133,14 @@ class Gram:
 
         def at(places: jax.Array | None, then: Then = as_they_are) -> Any:
             values = self.rows(self._real(ids))
+            values = values if places is None else indexing.take(values.T, places).T
             return self.kernel.resolved(lambda kernel: then(kernel, values))
 
         return at
 
     def add_product(self, scores: jax.Array, ids: jax.Array, factors: jax.Array) -> jax.Array:
-        """`scores + factors @ K[ids, :]`, paying only for the factors that are not zero."""
-        places, count = self.hardware.compact(factors != 0, self.tile_rows)
+        """`scores + K[:, ids] @ factors`, for vectors or matrices, paying only for the lines that are not zero."""
+        places, count = self.hardware.compact(indexing.nonzero_lines(factors), self.tile_rows)
         listed = indexing.take(ids, jnp.where(places < len(ids), places, places[0])), UNSHARDED.take(factors, places)
         return self.add_listed(scores, *fusing.once(listed), count)[0]
 
@@ -158,7 +164,7 @@ class Gram:
 
             def add_tile(across: Any, carry: tuple[jax.Array, Any]) -> tuple[jax.Array, Any]:
                 values = values_at(None if self.live_tiles is None else across)
-                sums = indexing.tile(carry[0], across, width) + matmul(indexing.tile(factors, down, height), values)
+                sums = indexing.tile(carry[0], across, width) + matmul(indexing.tile(factors, down, height).T, values).T
                 return indexing.put_tile(carry[0], across, sums), keep(carry[1], down, across, values)
 
             return add_tile(0, carry) if self.live_tiles is None else loops.fori_loop(self.live_tiles, add_tile, carry)
@@ -253,6 +259,8 @@ class Stored(Gram):
         return jnp.pad(self._readable(self.matrix), (0, size - self.size))
 
     def add_product(self, scores: jax.Array, ids: jax.Array, factors: jax.Array) -> jax.Array:
+        if factors.ndim > 1:
+            return super().add_product(scores, ids, factors)
         if self.hardware.visits_rows:
             return scores + self._readable(self.hardware.add_rows(jnp.zeros_like(scores), self.matrix, ids, factors))
         return scores + matmul(jnp.zeros(self.size, factors.dtype).at[ids].add(factors, mode="drop"), self.matrix)
@@ -261,10 +269,12 @@ class Stored(Gram):
         def whole() -> jax.Array:
             if self.shards.axis_name is None:
                 return scores + matmul(self.matrix, factors)
-            return scores + matmul(self.shards.gather(factors), self.matrix)
+            return scores + matmul(self.shards.gather(factors).T, self.matrix).T
 
-        if not self.hardware.visits_rows:
+        if not self.hardware.visits_rows or (
+            factors.ndim > 1 and self.finite is True and self.size <= self.hardware.whole_problem
+        ):
             return whole()
         # Reading every row on all the cores beats reading most of them on one.
-        most = self.shards.sum(factors != 0) > self.size * 3 // 4
+        most = self.shards.sum(indexing.nonzero_lines(factors)) > self.size * 3 // 4
         return loops.cond(most & self.finite, whole, lambda: Gram.add_full_product(self, scores, factors))

@@ -48,9 +48,6 @@ class OfPairs(Gram):
     def _values(self, left: _Side, right: _Side, then: Then = as_they_are) -> Any:
         return then(self.kernel, self.kernel.between(left.chosen, right.chosen))
 
-    def rows(self, ids: jax.Array) -> jax.Array:
-        return self.part(ids)(None)
-
     def block(self, ids: jax.Array, others: jax.Array | None = None) -> jax.Array:
         side = self._side(self._real(ids), self.shards)
         return self._values(side, side if others is None else self._side(self._real(others), self.shards))
@@ -136,5 +133,5 @@ class OfFeatures(OfProducts):
 
     def add_product(self, scores: jax.Array, ids: jax.Array, factors: jax.Array) -> jax.Array:
         places = self.shards.local(ids, scores.shape[0])
-        change = self.X.combine(jnp.where(places < scores.shape[0], factors, 0), places)
+        change = self.X.combine(indexing.where_rows(places < len(scores), factors), places)
         return scores + self.X.times(self.shards.combine(change))

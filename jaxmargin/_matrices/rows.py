@@ -56,7 +56,7 @@ class Rows:
         raise NotImplementedError
 
     def combine(self, factors: jax.Array, ids: jax.Array | None = None) -> jax.Array:
-        """`factors @ X[ids]`."""
+        """`X[ids].T @ factors`."""
         raise NotImplementedError
 
     def combine_few(self, factors: jax.Array, ids: jax.Array, hardware: Hardware) -> jax.Array:
@@ -141,12 +141,14 @@ class DenseRows(Rows):
         return total + factor * indexing.at(self.values, row)
 
     def combine(self, factors: jax.Array, ids: jax.Array | None = None) -> jax.Array:
-        return matmul(factors, self.chosen(ids))
+        return matmul(factors.T, self.chosen(ids)).T
 
     def combine_few(self, factors: jax.Array, ids: jax.Array, hardware: Hardware) -> jax.Array:
         return hardware.add_rows(jnp.zeros(self.shape[1], self.dtype), self.values, ids, factors)
 
     def exact_combine(self, factors: jax.Array) -> jax.Array:
+        if factors.ndim > 1:
+            return jax.lax.map(self.exact_combine, factors.T).T
         grid = summation_grid(jnp.sum(jnp.abs(factors)) * self.column_magnitudes())
         coarse, fine = split_sum(factors[:, None] * self.values, grid[None, :], 0)
         return coarse + fine

@@ -80,7 +80,7 @@ class SparseRows(Rows):
         def add(total: jax.Array, column: jax.Array, value: jax.Array) -> jax.Array:
             return indexing.put(total, column, indexing.at(total, column) + factor * value)
 
-        return self.fold_row(row, add, total)
+        return self.fold_row(jnp.where(jnp.max(jnp.abs(factor)) == 0, self.shape[0], row), add, total)
 
     def _over(self, rows: jax.Array | None, visit: Callable[[jax.Array, jax.Array, T], T], start: T) -> T:
         """Fold `visit(position, row, carry)` over `rows`, by default all of them."""
@@ -103,10 +103,9 @@ class SparseRows(Rows):
 
     def combine(self, factors: jax.Array, ids: jax.Array | None = None) -> jax.Array:
         def add(k: jax.Array, row: jax.Array, total: jax.Array) -> jax.Array:
-            factor = indexing.at(factors, k)
-            return self.add_row(jnp.where(factor == 0, self.shape[0], row), factor, total)
+            return self.add_row(row, indexing.at(factors, k), total)
 
-        return self._over(ids, add, jnp.zeros(self.width, self.dtype))
+        return self._over(ids, add, jnp.zeros((self.width, *factors.shape[1:]), self.dtype))
 
     def dense_columns(self, rows: jax.Array) -> jax.Array:
         """`X[rows].T` as a dense array."""

@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 
 from .._backend.numerics import tiny
-from .problem import Audit, Point, Problem, products
+from .method import Audit, Point
+from .problem import Problem
 from .projections import bisect
 
 
@@ -41,9 +42,10 @@ def certify(problem: Problem, point: Point, audit: Audit) -> Certificate:
     violation = problem.strain(point.coef, scores).violation
     error = problem.strain(point.coef, scores, errors).violation - violation
     if problem.hard:
-        margins = problem.linear * (scores + offset)
+        view, scores, errors = problem.primal_view(scores, errors)
+        margins = view.linear * (scores + offset)
         short, shortest = problem.shards.maxima(
-            *(jnp.where(problem.used, -m, -jnp.inf) for m in (margins, margins - errors))
+            *(jnp.where(view.used, -m, -jnp.inf) for m in (margins, margins - errors))
         )
         error = jnp.maximum(error, 2 * (shortest - short))
     return Certificate(offset, scale, audit.primal_norm, margin, primal, dual, gap, violation, error)
@@ -62,15 +64,16 @@ def certifies(problem: Problem, certificate: Certificate) -> tuple[jax.Array, ja
 
 
 def _soft_bracket(problem: Problem, point: Point, audit: Audit) -> tuple[jax.Array, ...]:
-    offset, norm = problem.offset(point.coef, point.scores, problem.strain(point.coef, point.scores)), audit.primal_norm
-    scores = jnp.where(problem.used, point.scores + offset, 0)
-    scale, coef = _best_scale(problem, scores, norm), point.coef
-    gain, imbalance, *losses = problem.shards.sums(
-        products(coef, problem.linear), coef, problem.losses(scores), problem.losses(scale * scores)
+    coef, norm, strain = point.coef, audit.primal_norm, problem.strain(point.coef, point.scores)
+    offset = problem.offset(coef, point.scores, strain)
+    view, scores, _ = problem.primal_view(point.scores, audit.errors)
+    scores = jnp.where(view.used, scores + offset, 0)
+    scale, gains = _best_scale(view, scores, norm), problem.gains(coef, problem.multipliers(offset, strain))
+    gain, *losses = problem.shards.sums(
+        gains.reshape(len(scores), -1).sum(axis=1), view.losses(scores), view.losses(scale * scores)
     )
     primal = jnp.minimum(norm / 2 + losses[0], scale**2 * norm / 2 + losses[1])
-    # The last term prices whatever rounding has left of Σ coef.
-    dual = gain - audit.dual_norm / 2 - offset * imbalance
+    dual = gain - audit.dual_norm / 2
     return offset, jnp.ones_like(offset), lax.rsqrt(jnp.maximum(norm, 0)), primal, dual
 
 
@@ -93,7 +96,8 @@ def _best_scale(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.Arr
 
 def _hard_bracket(problem: Problem, point: Point, audit: Audit) -> tuple[jax.Array, ...]:
     """The model's own margin from below, and the distance between the hulls that coef spans from above."""
-    sides = jnp.where(problem.upper > 0, -point.scores, -jnp.inf), jnp.where(problem.lower < 0, point.scores, -jnp.inf)
+    view, scores, _ = problem.primal_view(point.scores, audit.errors)
+    sides = jnp.where(view.upper > 0, -scores, -jnp.inf), jnp.where(view.lower < 0, scores, -jnp.inf)
     positive, negative = map(jnp.negative, problem.shards.maxima(*sides))
     offset = (negative - positive) / 2 if problem.bias else jnp.zeros_like(positive)
     attained = jnp.minimum(positive + offset, negative - offset)

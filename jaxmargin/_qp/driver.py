@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from .._backend import fusing, loops
 from .._checks.status import Status
 from .certificate import Certificate, certifies, certify
-from .problem import Point, Problem
+from .method import Point
+from .problem import Problem
 
 RUNNING = -1
 # Audits that may find the violation lost in rounding error, yet no certificate, before the solve stalls.

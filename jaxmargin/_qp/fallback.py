@@ -23,6 +23,7 @@ def best_multiple(
     problem: Problem, scores: jax.Array, errors: jax.Array, certificate: Certificate, wanted: jax.Array
 ) -> Certificate:
     """`certificate`, with a better scale and offset if they are `wanted`. Otherwise this costs next to nothing."""
+    problem, scores, errors = problem.primal_view(scores, errors)
     shards, norm, one = problem.shards, jnp.maximum(certificate.norm, 0), jnp.ones_like(certificate.offset)
     scores = jnp.where(problem.used, scores, 0)
     worst = scores - jnp.where(problem.used, problem.linear * errors, 0)
@@ -48,7 +49,7 @@ def best_multiple(
         distance = jnp.where(problem.used, jnp.abs(shortfall), jnp.inf)
         pinned = shards.max(jnp.where(distance == shards.min(distance), scores, -jnp.inf)) if problem.bias else 0
         prices = problem.prices(shortfall)
-        gain, loss = shards.sums(prices * (scores - pinned), prices * shortfall)
+        gain, loss = shards.sums(prices * (scores - pinned), problem.losses_at(shortfall))
         objective = scale * norm * scale / 2 + loss
         return scale * norm >= gain, loops.select(objective < best[0], (objective, scale, offset), best)
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,64 +13,64 @@ from .._backend import cholesky, fusing, indexing, loops
 from .._backend.numerics import epsilon, tiny
 from .._backend.shards import UNSHARDED
 from .._matrices.gram import Gram
+from .problem import Problem
 
 _FEW_FREE = 1536
 _REFINEMENTS = 3
 _MOST_ITERATIONS = 2000
 
 
-def solve_free_block(
-    gram: Gram, free: jax.Array, means: jax.Array, rhs: jax.Array, bias: bool, memory: int
-) -> jax.Array:
-    """x on `free` with K x = rhs there; if `bias`, with Σ x = 0 and up to a constant added to `rhs`.
+class Face(NamedTuple):
+    """The moves that keep the bounds and the equalities. Each free variable but its group's pivot is an unknown."""
 
-    `means` are those of the block's rows. It is linear in `rhs`, and can be transposed. A singular block gives a
-    finite answer.
+    problem: Problem
+    gram: Gram
+    unknown: jax.Array
+    pivots: jax.Array
+    # With a bias, the pivot's column of K.
+    column: jax.Array | None
+
+    def move(self, x: jax.Array) -> jax.Array:
+        x = jnp.where(self.unknown, x, 0)
+        return x - jnp.where(self.pivots, self.problem.group_sums(x), 0)
+
+    def relative(self, residual: jax.Array) -> jax.Array:
+        """The transpose of `move`: each unknown's entry, less its pivot's."""
+        return jnp.where(self.unknown, residual - self.problem.group_sums(jnp.where(self.pivots, residual, 0)), 0)
+
+    def product(self, x: jax.Array) -> jax.Array:
+        move, ridge = self.move(x), self.problem.ridge
+        return self.relative(self.gram.add_full_product(jnp.zeros_like(x) if ridge is None else ridge * move, move))
+
+
+def solve_free_block(face: Face, residual: jax.Array) -> jax.Array:
+    """The move after which each free variable's `residual` equals its pivot's, or is zero if there is no equality.
+
+    It is linear in `residual`, and can be transposed. A singular block gives a finite answer.
     """
-
-    def product(x: jax.Array) -> jax.Array:
-        return _projected_product(gram, free, x, bias)
-
-    solve = sequential_vmap(functools.partial(_solve, bias=bias, memory=memory))
-    return lax.custom_linear_solve(
-        product, loops.varying(rhs), lambda _, rhs: solve(gram, free, means, rhs), symmetric=True
-    )
+    solve, rhs = sequential_vmap(_solve), loops.varying(face.relative(residual))
+    return face.move(lax.custom_linear_solve(face.product, rhs, lambda _, rhs: solve(face, rhs), symmetric=True))
 
 
-def _project(x: jax.Array, members: jax.Array, bias: bool) -> jax.Array:
-    x = jnp.where(members, x, 0)
-    if not bias:
-        return x
-    total, count = jnp.stack([x, members.astype(x.dtype)]).sum(axis=1)
-    return jnp.where(members, x - total / jnp.maximum(count, 1), 0)
-
-
-def _projected_product(gram: Gram, free: jax.Array, x: jax.Array, bias: bool) -> jax.Array:
-    return _project(gram.add_full_product(jnp.zeros_like(x), _project(x, free, bias)), free, bias)
-
-
-def _solve(gram: Gram, free: jax.Array, means: jax.Array, rhs: jax.Array, bias: bool, memory: int) -> jax.Array:
+def _solve(face: Face, rhs: jax.Array) -> jax.Array:
+    problem, gram, free, pivots, column = face
+    memory, block_at = problem.plan.memory, problem.pivoted_block(gram, pivots, column)
     largest = min(gram.size, max(math.isqrt(memory // (4 * rhs.dtype.itemsize)), 192))
     size = min(gram.hardware.factor_tile, largest)
     # The factor must be filled with zeros first, so the usual few variables have a smaller one.
     most = indexing.tiles_in(largest, size)
     tiers = sorted({most, min(most, indexing.tiles_in(_FEW_FREE, size))})
     ids, count = gram.hardware.compact(free, size)
-    rhs, scale = _project(rhs, free, bias), UNSHARDED.max(jnp.where(free, jnp.abs(gram.diagonal), 0)) + tiny(rhs) ** 0.5
-    # Centre the block, and give the constant direction, which that removes, a weight of its own.
-    shift = (jnp.sum(jnp.where(free, means, 0)) + scale) / jnp.maximum(count, 1).astype(rhs.dtype)
-    centre = UNSHARDED.take(means - shift / 2 if bias else jnp.zeros_like(rhs), ids)
-    centre, wanted = fusing.once((centre, UNSHARDED.take(rhs, ids) / scale))
+    rhs, scale = jnp.where(free, rhs, 0), UNSHARDED.max(jnp.where(free, jnp.abs(gram.diagonal), 0)) + tiny(rhs) ** 0.5
+    wanted = fusing.once(UNSHARDED.take(rhs, ids) / scale)
 
     def tile_at(i: jax.Array, j: jax.Array) -> jax.Array:
-        (down, left), (across, right) = fusing.once(
-            [(indexing.tile(ids, k, size), indexing.tile(centre, k, size)) for k in (i, j)]
-        )
+        down, across = fusing.once([indexing.tile(ids, k, size) for k in (i, j)])
         real = (down < gram.size)[:, None] & (across < gram.size)[None, :]
-        filler = (i == j) & jnp.eye(size, dtype=bool)
-        return jnp.where(
-            real, (gram.block(down, across) - left[:, None] - right[None, :]) / scale, filler.astype(rhs.dtype)
-        )
+        diagonal, block = (i == j) & jnp.eye(size, dtype=bool), block_at(down, across)
+        if problem.ridge is not None:
+            block += jnp.where(diagonal, UNSHARDED.take(problem.ridge, down)[:, None], 0)
+        return jnp.where(real, block / scale, diagonal.astype(rhs.dtype))
 
     def by_cholesky(most: int) -> jax.Array:
         ridge = jnp.asarray(16 * epsilon(rhs), rhs.dtype)
@@ -86,9 +86,9 @@ def _solve(gram: Gram, free: jax.Array, means: jax.Array, rhs: jax.Array, bias: 
 
         def step(carry: Any) -> Any:
             steps, x, residual, direction, size = carry
-            image = _projected_product(gram, free, direction, bias) + ridge * direction
+            image = face.product(direction) + ridge * direction
             length = size / jnp.sum(direction * image)
-            residual = _project(residual - length * image, free, bias)
+            residual = residual - length * image
             smaller = jnp.sum(residual**2)
             return steps + 1, x + length * direction, residual, residual + smaller / size * direction, smaller
 
@@ -99,4 +99,4 @@ def _solve(gram: Gram, free: jax.Array, means: jax.Array, rhs: jax.Array, bias: 
     branches: list[Any] = [functools.partial(by_cholesky, most) for most in tiers]
     branches += [by_conjugate_gradients] * (most * size < gram.size)
     x = lax.switch(jnp.sum(count > size * jnp.asarray(tiers, jnp.int32)), branches)
-    return _project(UNSHARDED.put(jnp.zeros_like(rhs), ids, x), free, bias)
+    return UNSHARDED.put(jnp.zeros_like(rhs), ids, x)

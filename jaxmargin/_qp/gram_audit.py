@@ -14,7 +14,8 @@ from .._backend import fusing, indexing, loops
 from .._backend.numerics import epsilon, summation_grid, tiny
 from .._backend.shards import UNSHARDED
 from .._matrices.gram import Gram
-from .problem import Audit, Point, Problem, products
+from .method import Audit, Point
+from .problem import Problem, products
 
 _DEFINITENESS_ROWS = 256
 # The most rows that a CPU sums again at once.
@@ -155,6 +156,8 @@ class _Resummer:
 
 def looks_definite(gram: Gram, used: jax.Array, priority: jax.Array) -> jax.Array:
     """Whether a block of `used` rows, those of highest `priority` first, has no eigenvalue clearly below zero."""
+    gram = gram.of_rows
+    used, priority = (part.reshape(len(gram.diagonal), -1).max(axis=1) for part in (used, priority))
     own_ids = gram.shards.first_id(len(used)) + jnp.arange(len(used), dtype=jnp.int32)
     spread = ((own_ids * 40503) & 0xFFFF).astype(priority.dtype) / 0x10000
     ids = gram.shards.top(jnp.where(used, priority + spread, -jnp.inf), min(_DEFINITENESS_ROWS, gram.size))

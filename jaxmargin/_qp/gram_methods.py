@@ -7,11 +7,17 @@ import jax
 import jax.numpy as jnp
 
 from .._backend import fusing
+from .._matrices.columns import InColumns
 from .._matrices.gram import Gram, live_tile
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .gram_audit import audit as audit
-from .problem import FitPlan, Point, Problem, products
+from .method import FitPlan, Point
+from .problem import Problem, products
+
+
+def needs(kernel: BaseKernel, plan: FitPlan) -> None:
+    return None
 
 
 def skips_padding(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> bool:
@@ -23,8 +29,8 @@ def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: in
     gram, rows = kernel.gram(X, plan.shards, plan.hardware, original), X.shape[0]
     if skips_padding(X, kernel, plan, lanes) and rows % live_tile(rows) == 0:
         last = plan.shards.max(jnp.where(used, jnp.arange(rows, dtype=jnp.int32), 0))
-        return dataclasses.replace(gram, live_tiles=last // live_tile(rows) + 1)
-    return gram.stored() if plan.method.stores_gram(X, plan, lanes) else gram
+        gram = dataclasses.replace(gram, live_tiles=last // live_tile(rows) + 1)
+    return InColumns.of(gram.stored() if plan.method.stores_gram(X, plan, lanes) else gram, plan.per_row)
 
 
 def first_point(gram: Gram, problem: Problem, init: jax.Array | None, work: object) -> Point:
@@ -36,4 +42,4 @@ def first_point(gram: Gram, problem: Problem, init: jax.Array | None, work: obje
 
 
 def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
-    return problem.shards.combine(X.exact_combine(point.coef))
+    return problem.shards.combine(X.exact_combine(problem.by_row(point.coef)))

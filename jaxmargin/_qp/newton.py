@@ -6,7 +6,6 @@ only the rows whose coef is off its bounds, and the clip leaves the others exact
 O(rows × features), and the number of steps hardly depends on C or on the scale of the features.
 """
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +16,10 @@ from .._backend import cholesky, fusing, indexing, loops
 from .._backend.numerics import epsilon, matmul, tiny
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from .problem import Audit, FitPlan, Point, Problem, Step
+from . import feature_methods
+from .feature_methods import Design, implied_w, is_consistent
+from .method import FitPlan, Point, Step
+from .problem import Problem
 from .projections import rising_root
 
 NAME = "newton"
@@ -26,22 +28,13 @@ ON_GRAM = False
 
 # The first penalty, over the mean squared norm of a row.
 _START = 100
+_SMOOTH = 30
 # The anchor moves once what is left of its problem is this share of the move.
 _INEXACTNESS = 0.1
 # The penalty grows if that took fewer than _EASY steps. Rounding has won if it takes _HOPELESS.
 _GROWTH = 4.0
 _EASY = 6
 _HOPELESS = 400
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Design:
-    """The rows, with the sizes that rounding errors are measured against."""
-
-    X: Rows
-    diagonal: jax.Array
-    magnitudes: jax.Array
 
 
 class Work(NamedTuple):
@@ -55,13 +48,8 @@ class Work(NamedTuple):
     effort: jax.Array
 
 
-def resolution(dtype: jnp.dtype) -> float:
-    """The margin, as a share of the radius, under which this method cannot tell two hulls apart."""
-    return float(jnp.finfo(dtype).eps) ** (2 / 3)
-
-
-def suits(kernel: BaseKernel) -> bool:
-    return kernel.explicit
+def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
+    return "the linear kernel" if not kernel.explicit else "two classes" if plan.per_row > 1 else None
 
 
 def aim(kernel: BaseKernel) -> float:
@@ -76,33 +64,13 @@ def lane_entries(X: Rows, plan: FitPlan) -> int:
     return 4 * X.shape[1] * (X.shape[1] + min(X.shape[0], plan.hardware.newton_tile(*X.shape)))
 
 
-def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
-    return False
-
-
-def skips_padding(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> bool:
-    return False
-
-
-def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: object) -> Design:
-    return Design(X, X.squared_norms(), plan.shards.highest(X.column_magnitudes()))
-
-
-def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
-    return point.work.w
-
-
 def default_max_steps(rows: int) -> int:
     return 2000
 
 
-def _implied(design: Design, problem: Problem, coef: jax.Array) -> jax.Array:
-    return problem.shards.combine(design.X.combine(coef))
-
-
 def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
     shards, coef = problem.shards, jnp.zeros_like(problem.linear) if init is None else init
-    w = jnp.zeros(design.X.shape[1], coef.dtype) if init is None else _implied(design, problem, coef)
+    w = jnp.zeros(design.X.shape[1], coef.dtype) if init is None else implied_w(design, problem, coef)
     scores = coef if init is None else design.X.times(w)
     b = problem.offset(coef, scores, problem.strain(coef, scores))
     count = shards.sum(problem.used).astype(coef.dtype)
@@ -110,11 +78,15 @@ def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
         jnp.where(problem.used, design.diagonal, 0) / count, (problem.upper - problem.lower) / count
     )
     penalty = jnp.minimum(mean_cost, _START / jnp.where(mean_norm > 0, mean_norm, 1))
+    if problem.ridge is not None:
+        # The loss is smooth already. Unless it is very stiff, it needs no anchor.
+        stiffness = shards.sum(jnp.where(problem.used, 1 / problem.ridge, 0) / count)
+        penalty = jnp.where(stiffness < _SMOOTH * penalty, stiffness / epsilon(w), penalty)
     return Point(coef, scores, Work(w, b, problem.linear - scores - b, coef, penalty, jnp.int32(0)))
 
 
-def _second_moments(design: Design, problem: Problem, chosen: jax.Array) -> jax.Array:
-    """ZᵀZ for the `chosen` rows Z, which end in a constant feature if there is a bias."""
+def _second_moments(design: Design, problem: Problem, chosen: jax.Array, damping: Any) -> jax.Array:
+    """Zᵀ diag(damping) Z for the `chosen` rows Z, which end in a constant feature if there is a bias."""
     rows, width = design.X.shape
     size = min(rows, problem.plan.hardware.newton_tile(rows, width))
     ids, count = problem.plan.hardware.compact(chosen, size)
@@ -124,6 +96,8 @@ def _second_moments(design: Design, problem: Problem, chosen: jax.Array) -> jax.
         Z = design.X.block(members)
         if problem.bias:
             Z = jnp.concatenate([Z, (members < rows).astype(Z.dtype)[:, None]], axis=1)
+        if problem.ridge is not None:
+            Z *= jnp.sqrt(indexing.take(damping, members))[:, None]
         return total + matmul(Z.T, Z)
 
     zeros = jnp.zeros((width + problem.bias,) * 2, design.diagonal.dtype)
@@ -137,41 +111,38 @@ def _solve_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     return scale * cho_solve((factor, True), scale * vector)
 
 
-def _consistent(problem: Problem, mass: jax.Array, imbalance: jax.Array, mismatch: jax.Array, tol: jax.Array) -> Any:
-    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol` of Σ |coef|."""
-    bias = not problem.bias or jnp.abs(imbalance) <= (tol / 100 + epsilon(mass)) * mass
-    return bias & (mismatch <= tol / 10 * mass)
-
-
 def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> Step:
     shards, (w, b, residual, anchor, penalty, effort) = problem.shards, point.work
-    wish = anchor + penalty * residual
+    damping = 1 if problem.ridge is None else 1 / (1 + penalty * problem.ridge)
+    wish = damping * (anchor + penalty * residual)
     coef = jnp.clip(wish, problem.lower, problem.upper)
     wish, coef, free = fusing.once((wish, coef, problem.free(coef)))
 
-    gradient = w - _implied(design, problem, coef)
+    gradient = w - implied_w(design, problem, coef)
     mass, imbalance, loose = shards.sums(jnp.abs(coef), coef, free.astype(coef.dtype))
-    settled = _consistent(problem, mass, imbalance, jnp.sum(gradient**2), problem.tol / 100)
+    settled = is_consistent(problem, mass, imbalance, jnp.sum(gradient**2), problem.tol / 100)
     regulariser = jnp.ones_like(w)
     if problem.bias:
         gradient = jnp.append(gradient, -imbalance)
         # With no free row the bias has no curvature; the line search then finds how far to go.
-        regulariser = jnp.append(regulariser, jnp.where(loose > 0, 0, penalty))
-    direction = -_solve_definite(jnp.diag(regulariser) + penalty * _second_moments(design, problem, free), gradient)
+        regulariser = jnp.append(regulariser, jnp.where(loose > 0, 0, penalty if problem.ridge is None else 1))
+    direction = -_solve_definite(
+        jnp.diag(regulariser) + penalty * _second_moments(design, problem, free, damping), gradient
+    )
     dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction, jnp.zeros_like(b))
     change = jnp.where(problem.used, design.X.times(dw) + db, 0)
 
     descent, stiffness = fusing.tallies(-gradient * direction, jnp.pad(dw * dw, (0, int(problem.bias))))
 
     def slope(length: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        trial = jnp.clip(wish - length * penalty * change, problem.lower, problem.upper)
-        bend, pull = shards.sums(jnp.where(problem.free(trial), change * change, 0), change * (coef - trial))
+        trial = jnp.clip(wish - length * penalty * damping * change, problem.lower, problem.upper)
+        bend, pull = shards.sums(jnp.where(problem.free(trial), damping * change * change, 0), change * (coef - trial))
         return length * stiffness - descent + pull, stiffness + penalty * bend, 1e-3 * descent
 
     one = jnp.ones_like(b)
     length = rising_root(slope, one, 0 * one, jnp.inf * one, problem.plan.hardware.unroll)
     w, b, residual = w + length * dw, b + length * db, residual - length * change
-    moved = jnp.clip(anchor + penalty * residual, problem.lower, problem.upper)
+    moved = jnp.clip(damping * (anchor + penalty * residual), problem.lower, problem.upper)
     residual, moved, scores = fusing.once((residual, moved, problem.linear - residual - b))
 
     # If no row changed its state, the function was quadratic along the step, which therefore solved it.
@@ -189,27 +160,5 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
     return Point(moved, scores, work), violation, (close & (exact | settled)) | (effort >= _HOPELESS)
 
 
-def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]:
-    shards, coef, w = problem.shards, point.coef, point.work.w
-    mass, imbalance = totals = shards.sums(jnp.abs(coef), coef if problem.bias else 0 * coef)
-    if problem.hard:
-        # Equal weight on both classes, as the distance between their hulls needs.
-        coef = jnp.where(jnp.abs(imbalance) < mass, coef * mass / (mass + jnp.sign(coef) * imbalance), 0)
-        mass = shards.sum(jnp.abs(coef))
-    implied = _implied(design, problem, coef)
-    primal_norm, dual_norm = jnp.sum(w * w), jnp.sum(implied * implied)
-    # A feature that the dtype cannot resolve looks useless, and its share of Xᵀcoef is all rounding.
-    rounding = shards.sum(jnp.where(coef != 0, epsilon(w) * coef * jnp.sqrt(design.diagonal), 0) ** 2) / 4
-    consistent = _consistent(problem, totals[0], imbalance, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
-    scores = design.X.times(w)
-    terms = jnp.minimum(jnp.linalg.norm(design.magnitudes * w), jnp.sqrt(design.diagonal) * jnp.sqrt(primal_norm))
-    errors = epsilon(w) * (1 + terms + jnp.abs(scores))
-
-    unbounded = jnp.bool(False)
-    if problem.hard:
-        # Each feature is also held to its own scale, since separability does not depend on units.
-        reach, radius = (resolution(w.dtype) * mass, jnp.sqrt(shards.max(jnp.where(problem.used, design.diagonal, 0))))
-        unbounded = (mass > 0) & (jnp.sqrt(dual_norm) <= reach * radius / 2)
-        unbounded &= jnp.all(jnp.abs(implied) <= reach * design.magnitudes)
-    verdict = Audit(primal_norm, dual_norm, errors, problem.used, consistent, jnp.bool(True), unbounded)
-    return Point(coef, scores, point.work), verdict
+space, audit, weight_vector = feature_methods.space, feature_methods.audit, feature_methods.weight_vector
+stores_gram, skips_padding = feature_methods.stores_gram, feature_methods.skips_padding

@@ -43,7 +43,7 @@ class Iterate(NamedTuple):
     steps_left: jax.Array
 
 
-def _best(gains: jax.Array, eligible: jax.Array, access: Access) -> tuple[jax.Array, jax.Array]:
+def best_of(gains: jax.Array, eligible: jax.Array, access: Access) -> tuple[jax.Array, jax.Array]:
     """Where the eligible gain is largest, and whether any is eligible.
 
     The position rides in the low bits of the gain, so that one integer maximum replaces an argmax.
@@ -60,27 +60,35 @@ def _at_least(value: jax.Array, least: Any) -> jax.Array:
     return jnp.where(value > least, value, least)
 
 
-def _curvature(diagonal: jax.Array, off_diagonal: Any) -> jax.Array:
+def curvature_of(diagonal: jax.Array, off_diagonal: Any) -> jax.Array:
     """Kept positive, so that a flat or concave direction is followed to its bound."""
     return _at_least(diagonal - 2 * off_diagonal, epsilon(diagonal) * jnp.abs(diagonal) + tiny(diagonal) ** 0.5)
 
 
+def exchange(wanted: jax.Array, rising: jax.Array, upper: jax.Array, falling: jax.Array, lower: jax.Array) -> Any:
+    """How much of a move the bounds allow, and the two variables after it. One that reaches a bound equals it."""
+    room_up, room_down = upper - rising, falling - lower
+    length = jnp.minimum(wanted, jnp.minimum(room_up, room_down))
+    return (
+        length,
+        jnp.where(length >= room_up, upper, jnp.minimum(rising + length, upper)),
+        jnp.where(length >= room_down, lower, jnp.maximum(falling - length, lower)),
+    )
+
+
 def pair_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
     coef, residual, steps_left = now
-    i, can_rise = _best(residual, coef < sub.upper, access)
+    i, can_rise = best_of(residual, coef < sub.upper, access)
     row_i = access.row(i)
     residual_i, diagonal_i, coef_i, upper_i = access.entries(i, residual, sub.diagonal, coef, sub.upper)
-    slope, curvature = residual_i - residual, _curvature(diagonal_i + sub.diagonal, row_i)
-    j, can_fall = _best(slope * slope / curvature, (coef > sub.lower) & (slope > sub.target), access)
+    slope, curvature = residual_i - residual, curvature_of(diagonal_i + sub.diagonal, row_i)
+    j, can_fall = best_of(slope * slope / curvature, (coef > sub.lower) & (slope > sub.target), access)
     row_j = access.row(j)
     residual_j, diagonal_j, coef_j, lower_j, cross = access.entries(j, residual, sub.diagonal, coef, sub.lower, row_i)
 
-    room_i, room_j = upper_i - coef_i, coef_j - lower_j
-    length = (residual_i - residual_j) / _curvature(diagonal_i + diagonal_j, cross)
     moving = can_rise & can_fall
-    length = jnp.where(moving, jnp.minimum(length, jnp.minimum(room_i, room_j)), 0)
-    new_i = jnp.where(length >= room_i, upper_i, jnp.minimum(coef_i + length, upper_i))
-    new_j = jnp.where(length >= room_j, lower_j, jnp.maximum(coef_j - length, lower_j))
+    wanted = jnp.where(moving, (residual_i - residual_j) / curvature_of(diagonal_i + diagonal_j, cross), 0)
+    length, new_i, new_j = exchange(wanted, coef_i, upper_i, coef_j, lower_j)
     coef = jnp.where(access.positions == i, new_i, jnp.where(access.positions == j, new_j, coef))
     return Iterate(coef, residual - length * (row_i - row_j), jnp.where(moving, steps_left - 1, 0))
 
@@ -88,11 +96,11 @@ def pair_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
 def single_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
     coef, residual, steps_left = now
     eligible = ((residual > sub.target) & (coef < sub.upper)) | ((residual < -sub.target) & (coef > sub.lower))
-    i, moving = _best(residual * residual / _curvature(sub.diagonal, 0), eligible, access)
+    i, moving = best_of(residual * residual / curvature_of(sub.diagonal, 0), eligible, access)
     residual_i, diagonal_i, coef_i, lower_i, upper_i = access.entries(
         i, residual, sub.diagonal, coef, sub.lower, sub.upper
     )
-    wish = coef_i + jnp.where(moving, residual_i / _curvature(diagonal_i, 0), 0)
+    wish = coef_i + jnp.where(moving, residual_i / curvature_of(diagonal_i, 0), 0)
     new_i = jnp.minimum(jnp.maximum(wish, lower_i), upper_i)
     residual = residual - (new_i - coef_i) * access.row(i)
     return Iterate(jnp.where(access.positions == i, new_i, coef), residual, jnp.where(moving, steps_left - 1, 0))
@@ -104,12 +112,16 @@ def iterate(sub: Subproblem, access: Access, max_steps: int, *, bias: bool, loop
     return loop(lambda now: now.steps_left > 0, lambda now: step(sub, access, now), start).coef
 
 
-def solve(sub: Subproblem, max_steps: int, bias: bool, hardware: Hardware) -> jax.Array:
-    """The coef at which the violation is within `sub.target`, or after `max_steps`."""
-    access = Access(
-        positions=jnp.arange(sub.coef.shape[0], dtype=f"int{8 * sub.coef.dtype.itemsize}"),
-        row=lambda index: indexing.at(sub.block, index),
+def by_indexing(size: int, block: jax.Array, hardware: Hardware) -> Access:
+    return Access(
+        positions=jnp.arange(size, dtype=f"int{8 * block.dtype.itemsize}"),
+        row=lambda index: indexing.at(block, index),
         entries=lambda index, *vectors: [indexing.at(vector, index) for vector in vectors],
         largest=hardware.largest,
     )
+
+
+def solve(sub: Subproblem, max_steps: int, bias: bool, hardware: Hardware) -> jax.Array:
+    """The coef at which the violation is within `sub.target`, or after `max_steps`."""
+    access = by_indexing(len(sub.coef), sub.block, hardware)
     return iterate(sub, access, max_steps, bias=bias, loop=hardware.tight_loop)

@@ -1,59 +1,29 @@
 """The quadratic program that every method solves, and its optimality conditions.
 
-    maximise    linear · coef - ½ coef K coef
-    subject to  lower ≤ coef ≤ upper  and, if `bias`, Σ coef = 0.
+    maximise    linear · coef - ½ coef (K + diag(ridge)) coef
+    subject to  lower ≤ coef ≤ upper  and  Σ coef = 0 in each group of variables.
 
-The box holds zero. For a classifier, `coef` is α·y and `linear` is y. `scores` always means K coef, and
-`residual` the gradient, `linear - scores`.
+The box holds zero. Each variable belongs to a row, and those of one row are adjacent. `Problem` has a variable for each
+row, and with `bias` one group of them all; a subclass answers for other groups. For a classifier, `coef` is α·y and
+`linear` is y. `scores` always means K coef, and `residual` the gradient.
 """
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 
 from .._backend import fusing, loops
-from .._backend.hardware import Hardware
-from .._backend.indexing import round_up
 from .._backend.shards import UNSHARDED, Shards
-from .._matrices.kernels import BaseKernel
-from .._matrices.rows import Rows
+from .._matrices.gram import Gram
+from .projections import project_to_zero_sum
+
+if TYPE_CHECKING:
+    from .method import FitPlan
 
 _STATIC = {"static": True}
-
-
-@dataclasses.dataclass(frozen=True)
-class FitPlan:
-    """What is settled about a fit before any value is seen."""
-
-    method: "Method"
-    # Whether there is an equality, whose multiplier is b.
-    bias: bool
-    # Whether the box is a cone, so that the program may be unbounded.
-    hard: bool
-    # Whether the host runs the stages one by one. It pads the rows to a size class, and allocates what is `Unwritten`.
-    staged: bool
-    memory: int
-    shards: Shards
-    hardware: Hardware
-
-    def padded_rows(self, rows: int) -> int:
-        """XLA vectorises a loop that it shares among threads only if the shares are even."""
-        small = rows <= self.hardware.whole_problem
-        return rows if small or rows % 8 == 0 or self.shards.axis_name is not None else round_up(rows, 64)
-
-    def gram_bytes(self, X: Rows) -> int:
-        return X.shape[0] ** 2 * self.shards.count * X.dtype.itemsize
-
-    def lanes_at_once(self, X: Rows, lanes: int, *, own_rows: bool) -> int:
-        """How many lanes to run side by side. With `own_rows`, each has its own X or kernel."""
-        if self.shards.axis_name is not None:
-            return 1
-        (rows, width), entries = X.shape, self.method.lane_entries(X, self)
-        if own_rows:
-            entries += 2 * rows * width + (rows * rows if self.method.stores_gram(X, self, lanes) else 0)
-        return self.hardware.side_by_side(self.memory // (entries * X.dtype.itemsize))
 
 
 @jax.tree_util.register_dataclass
@@ -68,7 +38,8 @@ class Problem:
     max_steps: jax.Array
     # The share of tol at which to ask for a certificate.
     aim: float = dataclasses.field(metadata=_STATIC)
-    plan: FitPlan = dataclasses.field(metadata=_STATIC)
+    plan: "FitPlan" = dataclasses.field(metadata=_STATIC)
+    ridge: jax.Array | None = None
 
     @property
     def bias(self) -> bool:
@@ -82,23 +53,40 @@ class Problem:
     def shards(self) -> Shards:
         return self.plan.shards
 
-    def restricted(self, ids: jax.Array, *others: jax.Array) -> tuple["Problem", list[jax.Array]]:
-        """The same on the variables `ids` alone, which every shard then holds, and their part of `others`."""
-        columns = self.linear, self.lower, self.upper, *others
-        linear, lower, upper, *parts = fusing.once([self.shards.take(column, ids) for column in columns])
+    def by_row(self, values: jax.Array) -> jax.Array:
+        """`values`, which has an entry for each variable, indexed by row."""
+        return values
+
+    def restricted(self, ids: jax.Array, *others: jax.Array) -> tuple[Self, list[jax.Array]]:
+        """The same on the rows `ids` alone, which every shard then holds, and their part of `others`."""
+        columns = self.linear, self.lower, self.upper, self.ridge, *others
+        taken = jax.tree.map(lambda column: self.shards.take(self.by_row(column), ids).ravel(), columns)
+        linear, lower, upper, ridge, *parts = fusing.once(taken)
         plan = dataclasses.replace(self.plan, shards=UNSHARDED)
-        return dataclasses.replace(self, linear=linear, lower=lower, upper=upper, plan=plan), parts
+        return dataclasses.replace(self, linear=linear, lower=lower, upper=upper, ridge=ridge, plan=plan), parts
 
     @property
     def used(self) -> jax.Array:
         return self.lower < self.upper
 
+    @property
+    def signs(self) -> jax.Array:
+        """The side of zero that each variable may be on."""
+        return jnp.sign(self.upper) + jnp.sign(self.lower)
+
     def free(self, coef: jax.Array) -> jax.Array:
         return (coef > self.lower) & (coef < self.upper)
 
+    def free_rows(self, coef: jax.Array) -> jax.Array:
+        """The rows that lie on the margin."""
+        return self.free(coef)
+
+    def residual(self, coef: jax.Array, scores: jax.Array) -> jax.Array:
+        return self.linear - scores if self.ridge is None else self.linear - scores - self.ridge * coef
+
     def pulls(self, coef: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The gain per unit from raising and from lowering each variable; -inf where a bound forbids it."""
-        residual = self.linear - scores
+        residual = self.residual(coef, scores)
         return jnp.where(coef < self.upper, residual, -jnp.inf), jnp.where(coef > self.lower, -residual, -jnp.inf)
 
     def strain(self, coef: jax.Array, scores: jax.Array, errors: Any = None) -> "Strain":
@@ -106,25 +94,54 @@ class Problem:
         pulls = self.pulls(coef, scores)
         if errors is not None:
             pulls = jax.tree.map(lambda pull: jnp.where(pull == -jnp.inf, pull, pull + errors), pulls)
+        return self._strain_of(*pulls)
+
+    def _strain_of(self, *pulls: jax.Array) -> "Strain":
         up, down = self.shards.maxima(*pulls)
         if self.bias:
             return Strain(up, down, up + down, (up - down) / 2)
         worst = jnp.maximum(up, down)
         return Strain(worst, worst, worst, jnp.zeros_like(worst))
 
+    def urgencies(self, coef: jax.Array, scores: jax.Array, middle: jax.Array) -> list[jax.Array]:
+        """Rankings of the rows, such that the first of all of them together are the ones to move."""
+        up, down = self.pulls(coef, scores)
+        return [up - middle, down + middle] if self.bias else [jnp.maximum(up, down)]
+
     def slack(self, coef: jax.Array, scores: jax.Array, strain: "Strain") -> jax.Array:
         """How far each score can move without raising the violation."""
         up, down = self.pulls(coef, scores)
         return jnp.minimum(strain.up - up, strain.down - down)
 
+    def primal_view(self, scores: jax.Array, errors: jax.Array) -> tuple["Problem", jax.Array, jax.Array]:
+        """A program with a variable for each row that has the same primal losses, and its scores and their errors."""
+        return self, scores, errors
+
     def prices(self, shortfall: jax.Array) -> jax.Array:
         """The slope of each row's primal loss, where its score falls short of `linear` by this much."""
-        return jnp.where(shortfall > 0, self.upper, jnp.where(shortfall < 0, self.lower, 0))
+        ends = jnp.where(shortfall > 0, self.upper, jnp.where(shortfall < 0, self.lower, 0))
+        if self.ridge is None:
+            return ends
+        return jnp.where(ends != 0, jnp.clip(shortfall / self.ridge, self.lower, self.upper), 0)
 
     def losses(self, scores: jax.Array) -> jax.Array:
         """The primal loss of each row under a model with these scores, its offset included."""
-        shortfall = self.linear - scores
-        return self.prices(shortfall) * shortfall
+        return self.losses_at(self.linear - scores)
+
+    def losses_at(self, shortfall: jax.Array) -> jax.Array:
+        prices = self.prices(shortfall)
+        return prices * (shortfall if self.ridge is None else shortfall - self.ridge * prices / 2)
+
+    def gains(self, coef: jax.Array, multipliers: jax.Array) -> jax.Array:
+        """Each variable's part of the objective, K aside. The `multipliers` price what rounding leaves of a Σ coef."""
+        return products(coef, self.residual(coef / 2, multipliers))
+
+    def zero_multipliers(self) -> jax.Array:
+        return jnp.zeros((), self.linear.dtype)
+
+    def multipliers(self, offset: jax.Array, strain: "Strain") -> jax.Array:
+        """For each variable, or for all of them, that of its equality."""
+        return offset
 
     def offset(self, coef: jax.Array, scores: jax.Array, strain: "Strain") -> jax.Array:
         """The multiplier of the equality, which is the bias."""
@@ -133,7 +150,7 @@ class Problem:
         free = self.free(coef)
         # The terms are within the violation, so a rough sum will do.
         count, total = self.shards.combine(
-            fusing.tallies(free, jnp.where(free, self.linear - scores - strain.middle, 0))
+            fusing.tallies(free, jnp.where(free, self.residual(coef, scores) - strain.middle, 0))
         )
         return strain.middle + total / jnp.maximum(count, 1).astype(coef.dtype)
 
@@ -155,6 +172,38 @@ class Problem:
         giving, total = loops.select(jnp.abs(part) >= jnp.abs(excess), (loose, part), (heavy, whole))
         return jnp.where(giving, coef * jnp.maximum(1 - excess / total, 0), coef)
 
+    def tidied(self, coef: jax.Array) -> jax.Array:
+        """Without what rounding has left in groups that should be all zero."""
+        return coef
+
+    def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:
+        """The feasible `clip(damping * (wish - shift))`, and that shift in the multipliers."""
+        shift = self.zero_multipliers()
+        if not self.bias:
+            return jnp.clip(damping * wish, self.lower, self.upper), shift
+        return project_to_zero_sum(wish, self.lower, self.upper, shift, self.shards, self.plan.hardware.unroll, damping)
+
+    def group_sums(self, values: jax.Array) -> jax.Array:
+        """For each variable, or for all of them, the sum of `values` over its group."""
+        return jnp.sum(values) if self.bias else self.zero_multipliers()
+
+    def pivots(self, free: jax.Array) -> jax.Array:
+        """One of the `free` variables of each group, which will make up for the moves of the others."""
+        first = jnp.argmin(jnp.where(free, 0 if self.ridge is None else self.ridge, jnp.inf))
+        return free & self.bias & (jnp.arange(len(free)) == first)
+
+    def pivoted_block(self, gram: Gram, pivots: jax.Array, column: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        """`gram.block`, for moves that the `pivots` make up for. With a bias, `column` is the pivot's in K."""
+        if not self.bias:
+            return gram.block
+        corner = jnp.sum(jnp.where(pivots, column if self.ridge is None else column + self.ridge, 0))
+
+        def block(down: jax.Array, across: jax.Array) -> jax.Array:
+            left, right = fusing.once([UNSHARDED.take(column, ids) - corner / 2 for ids in (down, across)])
+            return gram.block(down, across) - left[:, None] - right[None, :]
+
+        return block
+
 
 def products(coef: jax.Array, values: jax.Array) -> jax.Array:
     """`coef * values`, whatever the values are where coef is zero."""
@@ -170,76 +219,3 @@ class Strain(NamedTuple):
     violation: jax.Array
     # The residual half way between the two that set the violation.
     middle: jax.Array
-
-
-class Point(NamedTuple):
-    """An iterate, with whatever else its method keeps."""
-
-    coef: jax.Array
-    scores: jax.Array
-    work: Any
-    # If the scores are a running sum, the sum of the squared sizes of its terms.
-    travel: Any = None
-
-
-# The next point, its violation, and whether it has reached the target violation or can get no further.
-Step = tuple[Point, jax.Array, jax.Array]
-
-
-class Audit(NamedTuple):
-    """What a method vouches for about a point whose scores it has just checked."""
-
-    # ‖w‖² of the model behind the scores, and coef K coef. They differ if the method keeps its own w.
-    primal_norm: jax.Array
-    dual_norm: jax.Array
-    # A bound on the rounding error of each score, and whether it is close or only generous.
-    errors: jax.Array
-    checked: jax.Array
-    # Whether coef is feasible and matches the scores.
-    consistent: jax.Array
-    # Whether the objective is concave, as far as can be told.
-    definite: jax.Array
-    # For a hard problem: whether coef is a ray along which the objective has no bound.
-    unbounded: jax.Array
-
-
-class Method(Protocol):
-    """A module that solves the program. `space` is its access to K."""
-
-    NAME: str
-    # Steps between audits of a hard problem.
-    AUDIT_PERIOD: int
-    # Whether it works on the Gram matrix. Then w must be rebuilt from the rows, and bad scales make it crawl.
-    ON_GRAM: bool
-
-    def suits(self, kernel: BaseKernel) -> bool: ...
-
-    def aim(self, kernel: BaseKernel) -> float:
-        """The share of tol to solve to. A linear model is judged by its primal objective, which needs more digits
-        than the dual does."""
-
-    def least_memory(self, X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
-        """The bytes that it cannot do without, and what they hold."""
-
-    def lane_entries(self, X: Rows, plan: FitPlan) -> int:
-        """The numbers that each lane needs for itself."""
-
-    def stores_gram(self, X: Rows, plan: FitPlan, lanes: int) -> bool: ...
-
-    def skips_padding(self, X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> bool:
-        """Whether rows after the last that is used cost next to nothing."""
-
-    def space(self, X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: Any) -> Any:
-        """From screened rows, of which the `lanes` fit on those that are `used`. Its `diagonal` is that of K."""
-
-    def weight_vector(self, X: Rows, problem: Problem, point: Point) -> jax.Array:
-        """w, for the linear kernel."""
-
-    def default_max_steps(self, rows: int) -> int: ...
-
-    def start(self, space: Any, problem: Problem, init: jax.Array | None) -> Point:
-        """The point at a feasible `init`, or at zero."""
-
-    def step(self, space: Any, problem: Problem, point: Point, target: jax.Array) -> Step: ...
-
-    def audit(self, space: Any, problem: Problem, point: Point) -> tuple[Point, Audit]: ...

@@ -12,12 +12,12 @@ import jax.numpy as jnp
 
 from .._backend import loops
 from .._backend.numerics import epsilon, tiny
-from .._matrices.gram import Stored
+from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import gram_methods, working_set
-from .problem import FitPlan, Point, Problem, Step, products
-from .projections import project_to_zero_sum
+from .method import FitPlan, Point, Step
+from .problem import Problem, products
 
 NAME = "projected_gradient"
 AUDIT_PERIOD = 64
@@ -33,10 +33,6 @@ class Work(NamedTuple):
     age: jax.Array
     curvature: jax.Array
     offset: jax.Array
-
-
-def suits(kernel: BaseKernel) -> bool:
-    return True
 
 
 def aim(kernel: BaseKernel) -> float:
@@ -56,24 +52,20 @@ def default_max_steps(rows: int) -> int:
     return 50_000
 
 
-def start(gram: Stored, problem: Problem, init: jax.Array | None) -> Point:
+def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     zeros, zero = jnp.zeros_like(problem.linear), jnp.zeros((), problem.linear.dtype)
     largest = problem.shards.max(jnp.where(problem.used, jnp.abs(gram.diagonal), 0))
-    work = Work(zeros, zeros, zero, jnp.where(largest > 0, largest, 1), zero)
+    work = Work(zeros, zeros, zero, jnp.where(largest > 0, largest, 1), problem.zero_multipliers())
     return gram_methods.first_point(gram, problem, init, work)
 
 
-def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> Step:
+def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
     coef, scores, work, travel = point
     momentum = work.age / (work.age + 3)
     residual = jnp.where(problem.used, problem.linear - scores - momentum * work.score_move - work.offset, 0)
     wish = coef + (momentum * work.move + residual / work.curvature)
-    shift = jnp.zeros_like(work.offset)
-    if problem.bias:
-        unroll = problem.plan.hardware.unroll
-        proposal, shift = project_to_zero_sum(wish, problem.lower, problem.upper, shift, problem.shards, unroll)
-    else:
-        proposal = jnp.clip(wish, problem.lower, problem.upper)
+    # The ridge is taken exactly, since its entries may differ by any factor.
+    proposal, shift = problem.project(wish, 1 if problem.ridge is None else 1 / (1 + problem.ridge / work.curvature))
 
     move = proposal - coef
     score_move = gram.add_full_product(jnp.zeros_like(scores), move)
@@ -103,4 +95,4 @@ def step(gram: Stored, problem: Problem, point: Point, target: jax.Array) -> Ste
 
 
 space, audit, weight_vector = gram_methods.space, gram_methods.audit, gram_methods.weight_vector
-skips_padding, lane_entries = gram_methods.skips_padding, working_set.lane_entries
+needs, skips_padding, lane_entries = gram_methods.needs, gram_methods.skips_padding, working_set.lane_entries

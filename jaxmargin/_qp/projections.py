@@ -75,21 +75,27 @@ def bisect(
 
 
 def project_to_zero_sum(
-    point: jax.Array, lower: jax.Array, upper: jax.Array, guess: jax.Array, shards: Shards, unroll: int = 1
+    point: jax.Array,
+    lower: jax.Array,
+    upper: jax.Array,
+    guess: jax.Array,
+    shards: Shards,
+    unroll: int = 1,
+    damping: Any = 1,
 ) -> tuple[jax.Array, jax.Array]:
     """The nearest point in the box whose entries sum to zero, and the shift that gives it.
 
-    The projection is `clip(point - shift)`. The box must hold zero; `guess` is where the search starts.
+    The projection is `clip(damping * (point - shift))`. The box must hold zero; `guess` is where the search starts.
     """
 
     def line(shift: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        moved = point - shift
+        moved = damping * (point - shift)
         clipped = jnp.clip(moved, lower, upper)
-        free = ((moved > lower) & (moved < upper)).astype(point.dtype)
+        free = damping * ((moved > lower) & (moved < upper)).astype(point.dtype)
         total, slope, size = shards.sums(clipped, free, jnp.abs(clipped))
         return -total, slope, epsilon(point) / 8 * size
 
     # Past the largest entry nothing is positive, and before the smallest nothing is negative.
     reach = shards.max(jnp.where(upper > lower, jnp.abs(point), 0))
     shift = rising_root(line, guess, -reach, reach, unroll)
-    return jnp.clip(point - shift, lower, upper), shift
+    return jnp.clip(damping * (point - shift), lower, upper), shift

@@ -14,8 +14,9 @@ from .._backend.numerics import epsilon
 from .._matrices.gram import Gram
 from . import working_set
 from .certificate import certifies, certify
+from .method import Audit, Point
 from .pair_steps import Subproblem
-from .problem import Audit, Point, Problem
+from .problem import Problem
 
 
 class Found(NamedTuple):

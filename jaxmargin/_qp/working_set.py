@@ -15,8 +15,9 @@ from .._matrices import cache
 from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from . import gram_methods, pair_steps
-from .problem import FitPlan, Point, Problem, Step, products
+from . import gram_methods, pair_steps, row_steps
+from .method import FitPlan, Point, Step
+from .problem import Problem, products
 
 NAME = "working_set"
 AUDIT_PERIOD = 4
@@ -32,10 +33,6 @@ class Work(NamedTuple):
     rows: cache.RowCache | None
     # The residual that the last round was measured from.
     middle: jax.Array
-
-
-def suits(kernel: BaseKernel) -> bool:
-    return True
 
 
 def aim(kernel: BaseKernel) -> float:
@@ -55,7 +52,9 @@ def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
     small = X.shape[0] * plan.shards.count <= plan.hardware.whole_problem
     # With few long rows, the blocks of the rounds would cost more than the whole matrix.
     wide = X.dense and X.shape[0] <= min(X.shape[1], 4160)
-    return small or ((wide or lanes >= 3) and plan.gram_bytes(X) <= plan.memory)
+    return small or (
+        (wide or lanes >= 3 or (plan.per_row > 1 and X.shape[0] <= 4160)) and plan.gram_bytes(X) <= plan.memory
+    )
 
 
 def default_max_steps(rows: int) -> int:
@@ -67,18 +66,18 @@ def _is_whole(gram: Gram) -> bool:
 
 
 def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
-    slots = 0 if _is_whole(gram) else cache.slots_for(gram, problem.plan.memory)
-    kept = jnp.full(gram.hardware.working_set(gram.size, gram.entry_cost) // 2, gram.size, jnp.int32)
+    inner = gram.of_rows
+    slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram, problem.plan.memory)
+    kept = jnp.full(gram.hardware.working_set(inner.size, inner.entry_cost) // 2, inner.size, jnp.int32)
     rows = cache.empty(gram, slots, unwritten=problem.plan.staged) if slots else None
-    return gram_methods.first_point(gram, problem, init, Work(kept, rows, jnp.zeros((), problem.linear.dtype)))
+    return gram_methods.first_point(gram, problem, init, Work(kept, rows, problem.zero_multipliers()))
 
 
 def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
     shards, (kept, _, middle) = problem.shards, point.work
-    taken = shards.put(jnp.zeros(point.coef.shape, jnp.int32), kept, kept + 1) > 0
-    up, down = problem.pulls(point.coef, point.scores)
+    taken = shards.put(jnp.zeros(gram.diagonal.shape, jnp.int32), kept, kept + 1) > 0
+    pulls = problem.urgencies(point.coef, point.scores, middle)
     # Ranking is done in float32, which tells float64 values apart only near zero.
-    pulls = [up - middle, down + middle] if problem.bias else [jnp.maximum(up, down)]
     pulls = [
         jnp.where((pull > -jnp.inf) & ~taken, jnp.maximum(pull, -1e38), -jnp.inf).astype(jnp.float32) for pull in pulls
     ]
@@ -94,6 +93,9 @@ def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
 def solve_block(sub: pair_steps.Subproblem, plan: FitPlan) -> jax.Array:
     hardware, max_steps = plan.hardware, _PAIR_STEPS_PER_VARIABLE * max(sub.coef.shape[0], 128)
 
+    if plan.per_row > 1:
+        return row_steps.solve(sub, hardware)
+
     def with_pallas(sub: pair_steps.Subproblem) -> jax.Array:
         from . import pair_steps_gpu
 
@@ -102,27 +104,29 @@ def solve_block(sub: pair_steps.Subproblem, plan: FitPlan) -> jax.Array:
     return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, plan.bias, hardware), sub)
 
 
-def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
-    shards, whole = problem.shards, _is_whole(gram)
-    if whole:
+def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
+    gram, shards, by_row = variables.of_rows, problem.shards, problem.by_row
+    if whole := _is_whole(gram):
         size = max(1 << (gram.size - 1).bit_length(), gram.hardware.least_working_set)
         ids, block = jnp.arange(size, dtype=jnp.int32), gram.whole(size)
     else:
         ids = _choose(gram, problem, point)
         block = gram.block(ids)
     part, (scores, coef, diagonal, reach) = problem.restricted(
-        ids, point.scores, point.coef, gram.diagonal, gram.rounding.reach
+        ids, point.scores, point.coef, variables.diagonal, variables.rounding.reach
     )
+    if part.ridge is not None:
+        block, diagonal = block + jnp.diag(part.ridge), diagonal + part.ridge
     strain = part.strain(coef, scores)
-    residual = jnp.where(part.used, part.linear - scores, 0) - strain.middle
+    residual = jnp.where(part.used, part.residual(coef, scores), 0) - strain.middle
     goal = 0.8 * target if whole else jnp.maximum(_REDUCTION * strain.violation, target / 2)
     sub = pair_steps.Subproblem(block, diagonal, coef, residual, part.lower, part.upper, goal)
-    solved = solve_block(sub, problem.plan)
+    solved = part.tidied(solve_block(sub, problem.plan))
 
-    (change, free), (kept, rows, _) = fusing.once((solved - coef, part.free(solved).astype(jnp.float32))), point.work
-    coef = shards.put(point.coef, ids, solved)
+    change, free = fusing.once((solved - coef, part.free_rows(solved).astype(jnp.float32)))
+    coef, (kept, rows, _) = shards.put(by_row(point.coef), ids, by_row(solved)).ravel(), point.work
     if rows is None:
-        scores = gram.add_product(point.scores, ids, change)
+        scores = gram.add_product(by_row(point.scores), ids, by_row(change)).ravel()
     else:
         urgency = jnp.where(coef == point.coef, -problem.slack(coef, point.scores, strain), -jnp.inf)
         scores, rows = cache.add_product(gram, rows, point.scores, ids, change, free > 0, urgency)
@@ -142,4 +146,4 @@ def _keep(ids: jax.Array, free: jax.Array) -> jax.Array:
 
 
 space, audit, weight_vector = gram_methods.space, gram_methods.audit, gram_methods.weight_vector
-skips_padding = gram_methods.skips_padding
+needs, skips_padding = gram_methods.needs, gram_methods.skips_padding

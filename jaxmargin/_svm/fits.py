@@ -11,7 +11,7 @@ from .._backend import lanes, meshes, programs
 from .._backend.shards import Shards
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from .._qp.problem import FitPlan
+from .._qp.method import FitPlan
 from . import gradients, stages
 from .plan import FitLane
 from .result import PER_ROW, SVMResult

@@ -1,5 +1,6 @@
 """From a fit's arguments to what is traced, and what is settled before any value is seen."""
 
+import dataclasses
 from collections.abc import Hashable
 from typing import Any, NamedTuple, cast
 
@@ -9,13 +10,14 @@ from .._checks import arguments
 from .._matrices import kernels
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import DenseRows, Rows
-from .._qp import newton, projected_gradient, working_set
-from .._qp.problem import FitPlan, Method
+from .._qp import choice, coordinate_descent, newton, projected_gradient, working_set
+from .._qp.method import FitPlan, Method
+from .formulations import HINGE
 from .path import Start
 
-METHODS = {method.NAME: cast(Method, method) for method in (working_set, newton, projected_gradient)}
-# Beyond this, factorising a features × features matrix at every step costs more than the dual method does.
-NEWTON_MAX_FEATURES = 3000
+METHODS = {
+    method.NAME: cast(Method, method) for method in (working_set, newton, projected_gradient, coordinate_descent)
+}
 
 
 class FitLane(NamedTuple):
@@ -31,17 +33,14 @@ class FitLane(NamedTuple):
     excess: Any = None
 
 
-def _choose_method(solver: str, X: Rows, kernel: BaseKernel, shards: Shards, hard: bool) -> Method:
+def _with_method(plan: FitPlan, solver: str, X: Rows, kernel: BaseKernel) -> FitPlan:
     if solver == "auto":
-        rows, width = X.shape[0] * shards.count, X.shape[1]
-        # The hard margin takes Newton's finer resolution whenever that is cheap.
-        narrow = width <= min(NEWTON_MAX_FEATURES, max(rows, 512 if hard else 64))
-        solver = newton.NAME if newton.suits(kernel) and narrow else working_set.NAME
+        return choice.cheapest(plan, X, kernel)
     if solver not in METHODS:
         raise ValueError(f"solver must be 'auto' or one of {', '.join(map(repr, METHODS))}, not {solver!r}.")
-    if not METHODS[solver].suits(kernel):
-        raise ValueError(f"solver={solver!r} needs the linear kernel. Use solver='auto'.")
-    return METHODS[solver]
+    if lacking := METHODS[solver].needs(kernel, plan):
+        raise ValueError(f"solver={solver!r} needs {lacking}. Use solver='auto'.")
+    return dataclasses.replace(plan, method=METHODS[solver])
 
 
 def _gigabytes(size: int) -> str:
@@ -57,13 +56,15 @@ def make_plan(
     hard: bool,
     memory: int | None,
     axis_name: Hashable | None = None,
+    formulation: Any = HINGE,
 ) -> FitPlan:
     """Only the shape and the dtype of `X` count."""
     shards, device = Shards(axis_name), hardware.current()
     if memory is not None and not memory >= 0:
         raise ValueError(f"memory must be a number of bytes, not {memory!r}.")
     plan = FitPlan(
-        method=_choose_method(solver, X, kernel, shards, hard),
+        method=METHODS[working_set.NAME],
+        formulation=formulation,
         bias=arguments.flag(bias, "bias"),
         hard=hard,
         staged=False,
@@ -71,6 +72,7 @@ def make_plan(
         shards=shards,
         hardware=device,
     )
+    plan = _with_method(plan, solver, X, kernel)
     # Building a matrix takes a second copy of it for a moment.
     limit = device.device_memory // 3 if memory is None else plan.memory
     needed, what = plan.method.least_memory(X, kernel, plan)
@@ -103,7 +105,7 @@ def arrange(
     if max_steps is None:
         max_steps = plan.method.default_max_steps(X.shape[0] * plan.shards.count)
     if init is not None:
-        init = Start(arguments.vector(getattr(init, "iterate", init), "init", X.shape[0], X.dtype))
+        init = Start(arguments.vector(getattr(init, "iterate", init), "init", X.shape[0], X.dtype, each=plan.per_row))
     lane = FitLane(
         y=y,
         C=arguments.scalar(C, "C", X.dtype),

@@ -15,7 +15,9 @@ from .._matrices.kernels import LINEAR, BaseKernel
 from .._matrices.rows import Rows
 from .._qp import driver, fallback
 from .._qp.certificate import Certificate, certifies
-from .._qp.problem import FitPlan, Problem
+from .._qp.method import FitPlan
+from .._qp.problem import Problem
+from .formulations import costs
 from .plan import FitLane
 from .result import SVMResult
 
@@ -61,22 +63,22 @@ def prepare(
         X = X.map(lambda values: values * unit)
     X = kernel.pad_rows(X, plan.padded_rows(X.shape[0]) - X.shape[0])
     space = plan.method.space(X, kernel, used, plan, lanes, original)
-    sizes = space.diagonal + X.squared_norms() if screened else space.diagonal
+    diagonal = space.diagonal[:: plan.per_row]
+    sizes = diagonal + X.squared_norms() if screened else diagonal
     flaws[Fault.OVERFLOW] = flaws.get(Fault.OVERFLOW, False) | ~jnp.isfinite(sizes[: used.shape[0]])
     return Prepared(kernel, space, X if kernel.explicit and plan.method.ON_GRAM else None, centre, flaws, unit)
 
 
 def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driver.State]:
     shards, used = plan.shards, lane.weights > 0
-    cost = jnp.where(used, jnp.inf if plan.hard else lane.C * lane.weights, 0).astype(lane.y.dtype)
+    cost = costs(lane, plan)
     positive, negative = used & (lane.y > 0), used & (lane.y < 0)
     guess = None if lane.start is None else lane.start.guess()
     by_row = {
         Fault.WEIGHTS: ~(jnp.isfinite(lane.weights) & (lane.weights >= 0)),
-        Fault.LABELS: used & (jnp.abs(lane.y) != 1),
         Fault.COST: used & (not plan.hard) & ~(jnp.isfinite(cost) & (cost > 0)),
-        **({} if guess is None else {Fault.INIT: used & ~jnp.isfinite(guess)}),
-        **{fault: used & flawed for fault, flawed in prepared.flaws.items()},
+        **({} if guess is None else {Fault.INIT: used & indexing.nonzero_lines(~jnp.isfinite(guess))}),
+        **{fault: used & flawed for fault, flawed in (prepared.flaws | plan.formulation.flaws(lane.y)).items()},
     }
     any_used, any_positive, any_negative, *anywhere = shards.maxima(used, positive, negative, *by_row.values())
     found: dict[Fault, Any] = dict(zip(by_row, anywhere, strict=True))
@@ -91,19 +93,12 @@ def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driv
     }
     fault = faults.first(found)
 
-    def column(members: jax.Array, values: jax.Array) -> jax.Array:
-        return indexing.pad_rows(jnp.where(members, values, 0), plan.padded_rows(used.shape[0]))
+    def padded(values: jax.Array) -> jax.Array:
+        return indexing.pad_rows(values, plan.padded_rows(len(used)) * plan.per_row) if values.ndim else values
 
-    columns = {"linear": column(used, lane.y), "lower": column(negative, -cost), "upper": column(positive, cost)}
-    columns["excess"] = column(used, jnp.zeros_like(cost) if lane.excess is None else lane.excess * lane.y)
-    problem = Problem(
-        **fusing.once(columns),
-        tol=lane.tol,
-        max_steps=lane.max_steps,
-        aim=plan.method.aim(prepared.kernel),
-        plan=plan,
-    )
-    init = None if guess is None else column(used, guess * lane.y)
+    problem = plan.formulation.pose(lane, plan, plan.method.aim(prepared.kernel))
+    init = None if guess is None else padded(jnp.where(problem.used, guess.ravel() * problem.signs, 0))
+    problem = fusing.once(jax.tree.map(padded, problem))
     return Posed(problem, fault), driver.start(prepared.space, problem, init, fault > 0)
 
 
@@ -112,6 +107,8 @@ class Outcome(NamedTuple):
     # The model's score on each training row that any lane uses.
     scores: jax.Array
     fault: jax.Array
+    # For each variable, where the fit has it for each row.
+    free: jax.Array
 
 
 def _judged(
@@ -154,7 +151,7 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
     if plan.hard:
         overlap = status == int(Status.NOT_SEPARABLE)
         side = (coef > 0) | (not plan.bias)
-        side_mass = [shards.sum(jnp.where(members, jnp.abs(coef), 0)) for members in (side, ~side)]
+        side_mass = [problem.dot(jnp.where(members, coef, 0), problem.linear) for members in (side, ~side)]
         coef = jnp.where(overlap & (coef != 0), coef / jnp.where(side, side_mass[0], side_mass[1]), coef)
         w, b, gap, scores = faults.spoil((w, b, gap, scores), overlap)
         margin, primal, dual = (
@@ -163,12 +160,13 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
         )
 
     invalid = status == int(Status.INVALID_INPUT)
-    per_row = {"alpha": jnp.abs(coef), "coef": coef, "support": coef != 0, "free": problem.free(coef)}
-    per_row["iterate"] = jnp.abs(coef if plan.hard else iterate)
+    per_row = {"alpha": jnp.abs(coef), "coef": coef, "iterate": jnp.abs(coef if plan.hard else iterate)}
+    per_row, scores, free = jax.tree.map(problem.by_row, (per_row, scores, problem.free(coef)))
+    per_row |= {"support": indexing.nonzero_lines(per_row["coef"]), "free": problem.free_rows(coef)}
     summary: dict[str, Any] = {
-        "n_rows": shards.sum(problem.used),
+        "n_rows": shards.sum(indexing.nonzero_lines(problem.by_row(problem.used))),
         "b": b,
-        "w": w,
+        "w": None if w is None else w.T,
         "margin": margin,
         "primal": primal,
         "dual": dual,
@@ -183,12 +181,12 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
     fault = jnp.where(invalid & (posed.fault == 0), cause, posed.fault)
     summary, status, fault = shards.agreed((faults.spoil(summary, invalid), status, fault))
     rows = prepared.flaws[Fault.OVERFLOW].shape[0]
-    per_row, scores = jax.tree.map(lambda values: values[:rows], faults.spoil((per_row, scores), invalid))
-    per_row, scores, summary, status, fault = fusing.once((per_row, scores, summary, status, fault))
+    columns = jax.tree.map(lambda values: values[:rows], faults.spoil((per_row, scores, free), invalid))
+    (per_row, scores, free), summary, status, fault = fusing.once((columns, summary, status, fault))
     fit = SVMResult(
         **per_row, **summary, status=status, kernel=prepared.kernel, solver=plan.method.NAME, bias=plan.bias
     )
-    return Outcome(fit, scores, fault)
+    return Outcome(fit, scores, fault, free.ravel())
 
 
 def solve(prepared: Prepared, lane: FitLane, plan: FitPlan) -> Outcome:

@@ -1,0 +1,80 @@
+"""What the methods that keep their own w have in common. They need the linear kernel."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from .._backend.numerics import epsilon
+from .._matrices.kernels import BaseKernel
+from .._matrices.rows import Rows
+from .method import Audit, FitPlan, Point
+from .problem import Problem
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """The rows, with the sizes that rounding errors are measured against."""
+
+    X: Rows
+    diagonal: jax.Array
+    magnitudes: jax.Array
+
+
+def resolution(dtype: jnp.dtype) -> float:
+    """The margin, as a share of the radius, under which this method cannot tell two hulls apart."""
+    return float(jnp.finfo(dtype).eps) ** (2 / 3)
+
+
+def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
+    return False
+
+
+def skips_padding(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> bool:
+    return False
+
+
+def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: object) -> Design:
+    return Design(X, X.squared_norms(), plan.shards.highest(X.column_magnitudes()))
+
+
+def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
+    return point.work.w
+
+
+def implied_w(design: Design, problem: Problem, coef: jax.Array) -> jax.Array:
+    return problem.shards.combine(design.X.combine(coef))
+
+
+def is_consistent(problem: Problem, mass: jax.Array, imbalance: jax.Array, mismatch: jax.Array, tol: jax.Array) -> Any:
+    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol` of Σ |coef|."""
+    bias = not problem.bias or jnp.abs(imbalance) <= (tol / 100 + epsilon(mass)) * mass
+    return bias & (mismatch <= tol / 10 * mass)
+
+
+def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]:
+    shards, coef, w = problem.shards, point.coef, point.work.w
+    mass, imbalance = totals = shards.sums(jnp.abs(coef), coef if problem.bias else 0 * coef)
+    if problem.hard:
+        # Equal weight on both classes, as the distance between their hulls needs.
+        coef = jnp.where(jnp.abs(imbalance) < mass, coef * mass / (mass + jnp.sign(coef) * imbalance), 0)
+        mass = shards.sum(jnp.abs(coef))
+    implied = implied_w(design, problem, coef)
+    primal_norm, dual_norm = jnp.sum(w * w), jnp.sum(implied * implied)
+    # A feature that the dtype cannot resolve looks useless, and its share of Xᵀcoef is all rounding.
+    rounding = shards.sum(jnp.where(coef != 0, epsilon(w) * coef * jnp.sqrt(design.diagonal), 0) ** 2) / 4
+    consistent = is_consistent(problem, totals[0], imbalance, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
+    scores = design.X.times(w)
+    terms = jnp.minimum(jnp.linalg.norm(design.magnitudes * w), jnp.sqrt(design.diagonal) * jnp.sqrt(primal_norm))
+    errors = epsilon(w) * (1 + terms + jnp.abs(scores))
+
+    unbounded = jnp.bool(False)
+    if problem.hard:
+        # Each feature is also held to its own scale, since separability does not depend on units.
+        reach, radius = (resolution(w.dtype) * mass, jnp.sqrt(shards.max(jnp.where(problem.used, design.diagonal, 0))))
+        unbounded = (mass > 0) & (jnp.sqrt(dual_norm) <= reach * radius / 2)
+        unbounded &= jnp.all(jnp.abs(implied) <= reach * design.magnitudes)
+    verdict = Audit(primal_norm, dual_norm, errors, problem.used, consistent, jnp.bool(True), unbounded)
+    return Point(coef, scores, point.work), verdict

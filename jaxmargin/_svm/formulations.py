@@ -1,0 +1,67 @@
+"""Each kind of SVM, as the program that it poses. What they compute from C and the weights can be differentiated."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from .._checks.faults import Fault
+from .._qp.method import FitPlan
+from .._qp.problem import Problem
+from .._qp.row_sums import RowSums
+
+
+def costs(lane: Any, plan: FitPlan) -> jax.Array:
+    return jnp.where(lane.weights > 0, jnp.inf if plan.hard else lane.C * lane.weights, 0).astype(lane.weights.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Hinge:
+    per_row: ClassVar[int] = 1
+
+    def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
+        return {Fault.LABELS: jnp.abs(y) != 1}
+
+    def pose(self, lane: Any, plan: FitPlan, aim: float) -> Problem:
+        cost, y = costs(lane, plan), jnp.where(lane.weights > 0, lane.y, 0)
+        excess = jnp.zeros_like(cost) if lane.excess is None else lane.excess * y
+        return Problem(
+            y, jnp.where(y < 0, -cost, 0), jnp.where(y > 0, cost, 0), excess, lane.tol, lane.max_steps, aim, plan
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class SquaredHinge(Hinge):
+    def pose(self, lane: Any, plan: FitPlan, aim: float) -> Problem:
+        hinge, cost = super().pose(lane._replace(excess=None), plan, aim), costs(lane, plan)
+        # So small a cost changes no digit of a model, and a smaller one would overflow the ridge or its slope.
+        ridge = jnp.where(cost > 0, 0.5 / jnp.maximum(cost, jnp.finfo(cost.dtype).tiny ** 0.45), 0)
+        lower, upper = jnp.where(hinge.linear < 0, -jnp.inf, 0 * ridge), jnp.where(hinge.linear > 0, jnp.inf, 0 * ridge)
+        return dataclasses.replace(hinge, lower=lower, upper=upper, ridge=ridge)
+
+
+@dataclasses.dataclass(frozen=True)
+class CrammerSinger:
+    per_row: int
+
+    def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
+        return {Fault.CLASS_LABELS: ~((y >= 0) & (y < self.per_row) & (y == jnp.round(y)))}
+
+    def pose(self, lane: Any, plan: FitPlan, aim: float) -> Problem:
+        cost, used = costs(lane, plan)[:, None], (lane.weights > 0)[:, None]
+        own = used & (lane.y[:, None] == jnp.arange(self.per_row, dtype=lane.y.dtype)[None, :])
+        upper, linear = jnp.where(own, cost, 0).ravel(), own.astype(cost.dtype).ravel()
+        lower = jnp.where(used & ~own, -jnp.inf, 0).astype(cost.dtype).ravel()
+        excess = jnp.zeros_like(linear) if lane.excess is None else linear * jnp.repeat(lane.excess, self.per_row)
+        return RowSums(linear, lower, upper, excess, lane.tol, lane.max_steps, aim, plan)
+
+
+HINGE = Hinge()
+LOSSES = {"hinge": HINGE, "squared_hinge": SquaredHinge()}
+
+
+def of_loss(loss: Any) -> Hinge:
+    if not (isinstance(loss, str) and loss in LOSSES):
+        raise ValueError(f"loss must be {' or '.join(map(repr, LOSSES))}, not {loss!r}.")
+    return LOSSES[loss]
