@@ -4,6 +4,7 @@ from ._checks.status import ConvergenceWarning as ConvergenceWarning
 from ._checks.status import Status as Status
 from ._decision import decision as decision
 from ._estimators.files import load as load
+from ._estimators.linear_svc import LinearSVC as LinearSVC
 from ._estimators.perceptrons import OnlinePerceptron as OnlinePerceptron
 from ._estimators.perceptrons import Perceptron as Perceptron
 from ._estimators.svc import SVC as SVC

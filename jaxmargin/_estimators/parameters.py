@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_scalar
 
+from .._svm.formulations import LOSSES
 from .._svm.plan import METHODS
 
 
@@ -24,17 +25,21 @@ _POSITIVE = _Allowed(Real, least=0, ends="neither")
 _ALLOWED = {
     **dict.fromkeys(("average", "break_ties", "fit_intercept", "refit", "shrinking", "shuffle", "warm_start"), _FLAG),
     **dict.fromkeys(("epochs", "max_iter", "max_updates"), _COUNT),
-    **dict.fromkeys(("cache_size", "eta0"), _POSITIVE),
+    **dict.fromkeys(("cache_size", "eta0", "intercept_scaling"), _POSITIVE),
     "C": _Allowed(Real, least=0, ends="right"),
     "Cs": _Allowed((Integral, Iterable), least=1),
     "class_weight": _Allowed((dict, _NONE), ("balanced",)),
     "coef0": _Allowed(Real, least=-np.inf, ends="neither"),
     "decision_function_shape": _Allowed(words=("ovr", "ovo")),
     "degree": _Allowed(Integral, least=0),
+    "dual": _Allowed((bool, np.bool_), ("auto",)),
     "gamma": _Allowed(Real, ("scale", "auto"), least=0),
     "gammas": _Allowed((Real, Iterable), ("scale", "auto"), least=0),
     "kernel": _Allowed(Callable, ("linear", "poly", "rbf", "sigmoid", "precomputed")),
+    "loss": _Allowed(words=tuple(LOSSES)),
+    "multi_class": _Allowed(words=("ovr", "crammer_singer")),
     "n_jobs": _Allowed((Integral, _NONE)),
+    "penalty": _Allowed(words=("l2", "l1")),
     "probability": _Allowed((bool, np.bool_), ("deprecated",)),
     "random_state": _Allowed((Integral, np.random.RandomState, _NONE), least=0),
     "scoring": _Allowed((str, Callable, _NONE)),
@@ -43,6 +48,7 @@ _ALLOWED = {
     "verbose": _Allowed((Integral, np.bool_), least=0),
 }
 OF_SVMS = {"max_iter": _Allowed(Integral, least=-1), "tol": _POSITIVE}
+OF_LINEAR_SVC = {"C": _POSITIVE, "max_iter": _Allowed(Integral, least=0), "tol": _POSITIVE}
 
 
 class ParameterError(ValueError, TypeError):

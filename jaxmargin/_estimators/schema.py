@@ -51,6 +51,14 @@ FITTED = {
         "best_estimator": "best_estimator_",
         "n_splits": "n_splits_",
     },
+    "LinearSVC": {
+        **_COMMON,
+        "coef": "coef_",
+        "intercept": "intercept_",
+        "n_iter": "n_iter_",
+        "status": "status_",
+        "gap": "gap_",
+    },
     "Perceptron": _PERCEPTRON,
     "OnlinePerceptron": _PERCEPTRON,
 }

@@ -94,10 +94,10 @@ def solve_small_pairs(
     counts = np.bincount(table.labels[cost > 0], minlength=len(table.coef) + 1)
     counts[counts > _LARGEST_PAIR] = 0
     left, right = counts[table.first], counts[table.second]
-    on_gram = request.plan(
-        request.packing.outline(min(2 * int(counts.max()), _LARGEST_PAIR) or 1, X.shape[1], np.float64)
-    ).method.ON_GRAM
-    small = np.flatnonzero((left > 0) & (right > 0) & (left + right <= (_LARGEST_PAIR if on_gram else _TINY_PAIR)))
+    plan = request.plan(request.packing.outline(min(2 * int(counts.max()), _LARGEST_PAIR) or 1, X.shape[1], np.float64))
+    small = np.flatnonzero(
+        (left > 0) & (right > 0) & (left + right <= (_LARGEST_PAIR if plan.method.ON_GRAM else _TINY_PAIR))
+    )
     if len(small) < _LEAST_PAIRS or not np.isfinite(cost).all():
         return
     sizes, groups = np.zeros(len(left), np.intp), _groups(counts)
@@ -147,7 +147,9 @@ class _Crowd:
                 inputs[2][: len(some)] = signs * self.init[places]
             with request.packing.computing(np.float64):
                 prepared, numbers = resident.prepared(), (np.int32(len(some)), np.float64(request.tol))
-                found = _solve(prepared, np.int32(len(rows)), *inputs, *numbers, plan, plan.method.aim(request.kernel))
+                found = _solve(
+                    prepared, np.int32(len(rows)), *inputs, *numbers, plan, plan.method.aim(request.kernel, plan)
+                )
             coef, b, norm, gap, certified = (np.array(part)[: len(some)] for part in found)
             if table.w is not None:
                 centre = 0 if prepared.centre is None else np.asarray(prepared.centre)[0, : block.shape[1]]

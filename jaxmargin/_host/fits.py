@@ -48,7 +48,8 @@ class Workspace:
         warm = any(task.init is not None for task in tasks)
         start = from_alpha(padded(inits, self._shape[0], np.float64)) if warm else None
         solutions = self._solve(tasks, start, self._first_dtype).solutions
-        if self._resident(solutions[0].dtype).plan.method.ON_GRAM:
+        plan = self._resident(solutions[0].dtype).plan
+        if not plan.bias or (plan.method.ON_GRAM and not plan.hands_over):
             return solutions
         return [self._consistent(self._blocks[k % len(self._blocks)], tasks[k], one) for k, one in enumerate(solutions)]
 
@@ -84,10 +85,12 @@ class Workspace:
             return self._residents[dtype]
 
     def _solve(self, tasks: list[Task], start: Start | None, dtype: Any) -> Attempt:
-        request, method = self._request, self._resident(dtype).plan.method
-        limit = method.default_max_steps(self._rows) if request.max_steps is None else request.max_steps
+        request, plan = self._request, self._resident(dtype).plan
+        limit = plan.method.default_max_steps(self._rows) if request.max_steps is None else request.max_steps
         pause, spent = _PATIENCE + self._rows // 16, 0
-        may_factor = request.solver == "auto" and method.ON_GRAM and pause < limit
+        may_factor = (
+            request.solver == "auto" and plan.method.ON_GRAM and plan.bias and not plan.hands_over and pause < limit
+        )
         best: list[Solution] = []
         while True:
             steps = max((pause if may_factor else limit) - spent, 0)

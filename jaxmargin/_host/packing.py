@@ -62,7 +62,7 @@ class Packing:
 
     def widen(self, w: np.ndarray, width: int) -> np.ndarray:
         """A weight vector in float64, on the caller's features."""
-        return w[:width].astype(np.float64)
+        return w[..., :width].astype(np.float64)
 
     def for_one_pass(self) -> "Packing":
         """For rows that are only read through, so that any padding after their last entry is free."""
@@ -161,8 +161,8 @@ class SparsePacking(Packing):
         return scipy.sparse.hstack([kept, scipy.sparse.csr_array(rest[:, None])], format="csr")
 
     def widen(self, w: np.ndarray, width: int) -> np.ndarray:
-        full = np.zeros(width)
-        full[self.columns] = w[: len(self.columns)]
+        full = np.zeros((*w.shape[:-1], width))
+        full[..., self.columns] = w[..., : len(self.columns)]
         return full
 
     def for_one_pass(self) -> Packing:

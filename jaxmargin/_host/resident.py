@@ -1,5 +1,6 @@
 """Rows on the device in one dtype, and the stages of `svm` run on them in slices."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -13,10 +14,10 @@ from .._checks.faults import Fault
 from .._checks.status import Status
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from .._qp import driver
+from .._qp import choice, driver
 from .._qp.method import FitPlan
 from .._qp.problem import Problem
-from .._svm import stages
+from .._svm import handover, stages
 from .._svm.path import Start
 from .._svm.plan import FitLane
 from . import compiled, forms
@@ -26,8 +27,12 @@ from .sizes import padded
 from .tasks import Request, Solution, Task
 
 
+def _at_once(plan: FitPlan, count: int) -> int:
+    return count if plan.together else plan.hardware.side_by_side(count)
+
+
 def _each(function: Callable[..., Any], plan: FitPlan, *many: Any) -> Any:
-    return lanes.map_lanes(lambda one: function(*one), many, plan.hardware.side_by_side(lanes.count(many)))
+    return lanes.map_lanes(lambda one: function(*one), many, _at_once(plan, lanes.count(many)))
 
 
 @programs.jit("plan", "fits", "screened", "careful")
@@ -61,6 +66,21 @@ def _review(prepared: stages.Prepared, posed: stages.Posed, state: driver.State)
 @programs.jit()
 def _repair(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> stages.Outcome:
     return _each(stages.finish, posed.problem.plan, prepared, posed, state)
+
+
+@programs.jit("plan")
+def _prepare_again(prepared: stages.Prepared, plan: FitPlan) -> stages.Prepared:
+    return _each(functools.partial(handover.prepared_again, plan=plan), plan, prepared)
+
+
+@programs.jit()
+def _rest(many: FitLane, first: stages.Outcome) -> FitLane:
+    return handover.rest(many, first)
+
+
+@programs.jit()
+def _joined(first: stages.Outcome, second: stages.Outcome) -> stages.Outcome:
+    return jax.vmap(handover.joined)(first, second)
 
 
 def from_alpha(alpha: np.ndarray) -> Start:
@@ -104,10 +124,16 @@ class Resident:
         form = forms.of(request.kernel, packing, blocks, dtype, final=final, bias=request.bias)
         X, self._centres = packing.stack(blocks, shape, dtype, form.centres), form.centres
         masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
-        self.plan = request.plan(packing.outline(rows, self._width, dtype))
+        outline = packing.outline(rows, self._width, dtype)
+        plan = request.plan(outline)
+        self.plan = dataclasses.replace(
+            plan, together=fits > 1 and plan.method.lockstep(outline, plan, len(blocks) > 1) > 1
+        )
+        self._patience = choice.patience(plan, outline) if plan.hands_over else 0
         inputs = X, form.kernel.checked(X), padded(masks, shape[0], bool), self.plan
         self._prepare = functools.partial(_prepare, *inputs, min(fits, 3), form.screened, form.careful)
         self._prepared: Any = None
+        self._prepared_again: Any = None
         self._preparing = threading.Lock()
         self._step_work = 256 * rows * (min(X.shape[1], 1024) + 32)
 
@@ -121,11 +147,31 @@ class Resident:
 
     def solve(self, many: FitLane, progress: Progress, jobs: int) -> stages.Outcome:
         """The outcome of each of a list of lanes, which are padded like the rows."""
-        plan, count, tol = self.plan, len(many.y), float(many.tol[0])
-        many = many._replace(start=jax.tree.map(self._in_own_dtype, many.start))
+        plan, many = self.plan, many._replace(start=jax.tree.map(self._in_own_dtype, many.start))
+        with self._request.packing.computing(self._dtype):
+            if not plan.hands_over:
+                return self._run(self.prepared, plan, many, progress, jobs)
+            outcome = self._run(self.prepared, plan, handover.trial(many, self._patience), progress, 0)
+            if not handover.is_needed(jax.tree.map(np.asarray, outcome)).any():
+                progress.add(jobs)
+                return outcome
+            prepared = self._for_successor()
+            second = self._run(lambda: prepared, choice.successor(plan), _rest(many, outcome), progress, jobs)
+            return _joined(outcome, second)
+
+    def _for_successor(self) -> stages.Prepared:
+        with self._preparing:
+            if self._prepared_again is None and self.plan.method.ON_GRAM:
+                self._prepared_again = _prepare_again(self._prepared, self.plan)
+        return self._prepared_again or self._prepared
+
+    def _run(
+        self, prepare: Callable[..., stages.Prepared], plan: FitPlan, many: FitLane, progress: Progress, jobs: int
+    ) -> stages.Outcome:
+        count, tol = len(many.y), self._request.tol
 
         def rehearse() -> None:
-            prepared = self._prepare() if self._prepared is None else self._prepared
+            prepared = self._prepare() if self._prepared is None else self._prepared if plan is self.plan else prepare()
             posed, state = _begin(prepared, many, plan)
             state = _take_steps(
                 prepared.space, posed.problem, scratch.filled_in(state, count, outline=True), np.int32(0)
@@ -135,8 +181,8 @@ class Resident:
         def advance(last: tuple[driver.State, Any], until: int) -> Slice:
             state = last[0]
             while True:
-                state = _take_steps(self._prepared.space, posed.problem, state, np.int32(until))
-                state, outcome = _review(self._prepared, posed, state)
+                state = _take_steps(prepared.space, posed.problem, state, np.int32(until))
+                state, outcome = _review(prepared, posed, state)
                 if not (running := np.asarray(state.status) == driver.RUNNING).any():
                     return Slice((state, outcome), 1)
                 if (np.asarray(state.steps)[running] >= until).all():
@@ -146,8 +192,8 @@ class Resident:
             done = np.clip(np.log(2 / worst) / np.log(max(2 / tol, 2)), 0, 0.99)
             return Slice((state, None), float(done), f"violation {worst:.1e}")
 
-        with self._request.packing.computing(self._dtype), compiled.expecting(rehearse):
-            posed, begun = _begin(self.prepared(), many, plan)
+        with compiled.expecting(rehearse):
+            posed, begun = _begin(prepared := prepare(), many, plan)
             in_turn = count // plan.hardware.side_by_side(count)
             first = 16 * plan.method.AUDIT_PERIOD // in_turn
             start = scratch.filled_in(begun, count), None
@@ -155,9 +201,8 @@ class Resident:
             # Few fits need their model repaired, so that is compiled apart. One that stalls may go on in a wider dtype.
             endings = set(np.asarray(outcome.fit.status).tolist())
             repair = Status.MAX_STEPS in endings or (Status.STALLED in endings and self._final)
-            outcome = (
-                jax.block_until_ready(_repair(self._prepared, posed, state)) if repair and not plan.hard else outcome
-            )
+            if repair and not (plan.hard or plan.hands_over):
+                outcome = jax.block_until_ready(_repair(prepared, posed, state))
         scratch.give_back(begun, state)
         return outcome
 
@@ -197,6 +242,7 @@ class Resident:
             if np.finfo(float).eps * np.abs(w) @ np.abs(centre) > self._request.tol / 1000:
                 status = Status.STALLED
         # A bound is reported as the caller's own number, not as float32's nearest.
-        coef = np.where((fit.coef[own] != 0) & ~fit.free[own], task.y * task.cost, fit.coef[own])
+        if (coef := fit.coef[own]).ndim == 1:
+            coef = np.where((coef != 0) & ~fit.free[own], task.y * task.cost, coef)
         summary = float(fit.primal[lane]), float(fit.gap[lane]), int(fit.steps[lane])
         return Solution(coef, fit.free[own], b, w, scores[own], status, *summary, self._dtype)

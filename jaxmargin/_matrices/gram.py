@@ -105,6 +105,10 @@ class Gram:
         raise NotImplementedError
 
     @property
+    def working_set(self) -> int:
+        return self.hardware.working_set(self.size, self.entry_cost)
+
+    @property
     def worth_caching(self) -> bool:
         """Whether reading a row that was kept beats what `add_product` does."""
         return self.hardware.visits_rows

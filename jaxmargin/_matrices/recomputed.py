@@ -128,6 +128,11 @@ class OfFeatures(OfProducts):
     """For the linear kernel, whose products pass through w."""
 
     @property
+    def working_set(self) -> int:
+        # Updating the scores costs so little beside a block that rounds may be more, and smaller.
+        return self.hardware.working_set(self.size, 3 * self.entry_cost)
+
+    @property
     def worth_caching(self) -> bool:
         return False
 

@@ -17,6 +17,8 @@ from . import expansion
 
 # From this many features, mirroring a product is cheaper than computing it again.
 _MIRRORED_WIDTH = 512
+# Entries from which an exact sum reads only the rows that count.
+_SUMMED_WHOLE = 2**18
 
 
 class Rows:
@@ -63,7 +65,7 @@ class Rows:
         """`combine`, for factors that are mostly zero. Their rows may hold anything."""
         return self.combine(factors, ids)
 
-    def exact_combine(self, factors: jax.Array) -> jax.Array:
+    def exact_combine(self, factors: jax.Array, hardware: Hardware) -> jax.Array:
         """`factors @ X`, with as little error from summing as these rows allow."""
         return self.combine(factors)
 
@@ -146,12 +148,26 @@ class DenseRows(Rows):
     def combine_few(self, factors: jax.Array, ids: jax.Array, hardware: Hardware) -> jax.Array:
         return hardware.add_rows(jnp.zeros(self.shape[1], self.dtype), self.values, ids, factors)
 
-    def exact_combine(self, factors: jax.Array) -> jax.Array:
-        if factors.ndim > 1:
-            return jax.lax.map(self.exact_combine, factors.T).T
-        grid = summation_grid(jnp.sum(jnp.abs(factors)) * self.column_magnitudes())
-        coarse, fine = split_sum(factors[:, None] * self.values, grid[None, :], 0)
-        return coarse + fine
+    def exact_combine(self, factors: jax.Array, hardware: Hardware) -> jax.Array:
+        largest = self.column_magnitudes()
+
+        def of_vector(factors: jax.Array) -> jax.Array:
+            grid = summation_grid(jnp.sum(jnp.abs(factors)) * largest)[None, :]
+            if self.values.size <= _SUMMED_WHOLE or not hardware.visits_rows:
+                return jnp.add(*split_sum(factors[:, None] * self.values, grid, 0))
+            size = max(_SUMMED_WHOLE // 4 // len(largest), 16)
+            ids, count = hardware.compact(factors != 0, size)
+
+            def add(index: jax.Array, totals: jax.Array) -> jax.Array:
+                some = indexing.tile(ids, index, size)
+                return totals + jnp.stack(
+                    split_sum(UNSHARDED.take(factors, some)[:, None] * self.chosen(some), grid, 0)
+                )
+
+            zeros = jnp.zeros((2, len(largest)), self.dtype)
+            return loops.fori_loop(indexing.tiles_in(count, size), add, zeros).sum(axis=0)
+
+        return of_vector(factors) if factors.ndim == 1 else jax.lax.map(of_vector, factors.T).T
 
     def block(self, ids: jax.Array) -> jax.Array:
         return DenseRows(self.chosen(ids)).keep(ids < self.shape[0]).values

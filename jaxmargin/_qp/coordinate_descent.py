@@ -50,7 +50,7 @@ def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
     return None if plain else "the linear kernel, two classes, bias=False, a finite C and all the rows on one device"
 
 
-def aim(kernel: BaseKernel) -> float:
+def aim(kernel: BaseKernel, plan: FitPlan) -> float:
     return 0.1
 
 
@@ -117,11 +117,12 @@ def _passes(design: Design, problem: Problem, point: Point, target: jax.Array) -
 
 
 def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> Step:
-    coef, work = _passes(design, problem, point, target)
+    coef, work = feature_methods.in_turn(_passes, design, problem, point, target)
     scores = design.X.times(work.w)
     violation = problem.strain(coef, scores).violation
     return Point(coef, scores, work), violation, ~problem.shards.any(coef != point.coef) | ~(violation > target)
 
 
 space, audit, weight_vector = feature_methods.space, feature_methods.audit, feature_methods.weight_vector
+lockstep = feature_methods.lockstep
 stores_gram, skips_padding = feature_methods.stores_gram, feature_methods.skips_padding

@@ -62,7 +62,10 @@ def take_steps(space: Any, problem: Problem, state: State, until: Any) -> State:
         return (state.status == RUNNING) & ~state.due & (state.steps < until)
 
     def step(state: State) -> State:
-        point, violation, arrived = problem.plan.method.step(space, problem, state.point, state.target)
+        method = problem.plan.method
+        # A lane that only rides along with others can then skip its own part of the work.
+        target = state.target if method.ON_GRAM else jnp.where(may_step(state), state.target, jnp.inf)
+        point, violation, arrived = method.step(space, problem, state.point, target)
         steps = state.steps + 1
         due = arrived | (steps >= jnp.minimum(state.next_audit, problem.max_steps))
         return _with_scalars_at_once(

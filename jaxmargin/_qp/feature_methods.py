@@ -1,16 +1,20 @@
 """What the methods that keep their own w have in common. They need the linear kernel."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 
 from .._backend.numerics import epsilon
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .method import Audit, FitPlan, Point
 from .problem import Problem
+
+T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -26,6 +30,21 @@ class Design:
 def resolution(dtype: jnp.dtype) -> float:
     """The margin, as a share of the radius, under which this method cannot tell two hulls apart."""
     return float(jnp.finfo(dtype).eps) ** (2 / 3)
+
+
+def lockstep(X: Rows, plan: FitPlan, own_rows: bool) -> int:
+    """Lanes on the same long matrix read it once for all of them, in a matrix product."""
+    return (
+        int(__import__("os").environ.get("LS", 1))
+        if X.dense and not own_rows and X.shape[0] * X.shape[1] >= 2**20
+        else 1
+    )
+
+
+def in_turn(function: Callable[..., T], design: Design, problem: Problem, *others: Any) -> T:
+    """`function` of these arguments. In lanes that advance together, it is what each has to do alone."""
+    together = lockstep(design.X, problem.plan, False) > problem.plan.hardware.side_by_side(2**10)
+    return (sequential_vmap(function) if together else function)(design, problem, *others)
 
 
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:

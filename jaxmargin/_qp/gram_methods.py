@@ -42,4 +42,4 @@ def first_point(gram: Gram, problem: Problem, init: jax.Array | None, work: obje
 
 
 def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
-    return problem.shards.combine(X.exact_combine(problem.by_row(point.coef)))
+    return problem.shards.combine(X.exact_combine(problem.by_row(point.coef), problem.plan.hardware))

@@ -29,6 +29,14 @@ class FitPlan:
     memory: int
     shards: Shards
     hardware: Hardware
+    # Whether Newton's method takes over from this one, unless it finishes early.
+    hands_over: bool = False
+    # Whether the lanes that the host passes advance together, on any device.
+    together: bool = False
+
+    @property
+    def solver(self) -> str:
+        return "auto" if self.hands_over else self.method.NAME
 
     @property
     def per_row(self) -> int:
@@ -53,7 +61,8 @@ class FitPlan:
         (rows, width), entries = X.shape, self.method.lane_entries(X, self) + 16 * X.shape[0] * self.per_row
         if own_rows:
             entries += 2 * rows * width + (rows * rows if self.method.stores_gram(X, self, lanes) else 0)
-        return self.hardware.side_by_side(self.memory // (entries * X.dtype.itemsize))
+        room = self.memory // (entries * X.dtype.itemsize)
+        return max(self.hardware.side_by_side(room), min(room, self.method.lockstep(X, self, own_rows)))
 
 
 class Point(NamedTuple):
@@ -99,7 +108,7 @@ class Method(Protocol):
     def needs(self, kernel: BaseKernel, plan: FitPlan) -> str | None:
         """What it needs and this fit lacks, if anything."""
 
-    def aim(self, kernel: BaseKernel) -> float:
+    def aim(self, kernel: BaseKernel, plan: FitPlan) -> float:
         """The share of tol to solve to. A linear model is judged by its primal objective, which needs more digits
         than the dual does."""
 
@@ -108,6 +117,9 @@ class Method(Protocol):
 
     def lane_entries(self, X: Rows, plan: FitPlan) -> int:
         """The numbers that each lane needs for itself."""
+
+    def lockstep(self, X: Rows, plan: FitPlan, own_rows: bool) -> int:
+        """How many lanes gain from advancing together, even on a device that would run them in turn."""
 
     def stores_gram(self, X: Rows, plan: FitPlan, lanes: int) -> bool: ...
 

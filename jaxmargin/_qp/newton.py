@@ -52,7 +52,7 @@ def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
     return "the linear kernel" if not kernel.explicit else "two classes" if plan.per_row > 1 else None
 
 
-def aim(kernel: BaseKernel) -> float:
+def aim(kernel: BaseKernel, plan: FitPlan) -> float:
     return 0.1
 
 
@@ -111,6 +111,18 @@ def _solve_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     return scale * cho_solve((factor, True), scale * vector)
 
 
+def _direction(
+    design: Design,
+    problem: Problem,
+    free: jax.Array,
+    damping: Any,
+    regulariser: jax.Array,
+    penalty: jax.Array,
+    gradient: jax.Array,
+) -> jax.Array:
+    return -_solve_definite(jnp.diag(regulariser) + penalty * _second_moments(design, problem, free, damping), gradient)
+
+
 def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> Step:
     shards, (w, b, residual, anchor, penalty, effort) = problem.shards, point.work
     damping = 1 if problem.ridge is None else 1 / (1 + penalty * problem.ridge)
@@ -126,9 +138,8 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
         gradient = jnp.append(gradient, -imbalance)
         # With no free row the bias has no curvature; the line search then finds how far to go.
         regulariser = jnp.append(regulariser, jnp.where(loose > 0, 0, penalty if problem.ridge is None else 1))
-    direction = -_solve_definite(
-        jnp.diag(regulariser) + penalty * _second_moments(design, problem, free, damping), gradient
-    )
+    inputs = free & (target < jnp.inf), damping, regulariser, penalty, gradient
+    direction = feature_methods.in_turn(_direction, design, problem, *inputs)
     dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction, jnp.zeros_like(b))
     change = jnp.where(problem.used, design.X.times(dw) + db, 0)
 
@@ -161,4 +172,5 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
 
 
 space, audit, weight_vector = feature_methods.space, feature_methods.audit, feature_methods.weight_vector
+lockstep = feature_methods.lockstep
 stores_gram, skips_padding = feature_methods.stores_gram, feature_methods.skips_padding

@@ -35,13 +35,18 @@ class Work(NamedTuple):
     offset: jax.Array
 
 
-def aim(kernel: BaseKernel) -> float:
-    return 0.9
+def aim(kernel: BaseKernel, plan: FitPlan) -> float:
+    return 0.1 if kernel.explicit and plan.per_row > 1 else 0.9
 
 
 def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
     needed = plan.gram_bytes(X) if kernel.takes_features else 0
     return needed, f"the whole Gram matrix of {X.shape[0] * plan.shards.count:,} rows"
+
+
+def lockstep(X: Rows, plan: FitPlan, own_rows: bool) -> int:
+    """A step on a few variables is all overhead."""
+    return 32 if plan.per_row > 1 and X.shape[0] * plan.per_row <= 256 else 1
 
 
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:

@@ -35,7 +35,7 @@ class Work(NamedTuple):
     middle: jax.Array
 
 
-def aim(kernel: BaseKernel) -> float:
+def aim(kernel: BaseKernel, plan: FitPlan) -> float:
     return 0.01 if kernel.explicit else 0.9
 
 
@@ -46,6 +46,10 @@ def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
 def lane_entries(X: Rows, plan: FitPlan) -> int:
     rows, hardware = X.shape[0], plan.hardware
     return 3 * min(2 * rows, hardware.working_set(*X.shape)) ** 2 + 2 * min(rows, hardware.tile_rows) * rows
+
+
+def lockstep(X: Rows, plan: FitPlan, own_rows: bool) -> int:
+    return 1
 
 
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
@@ -68,7 +72,7 @@ def _is_whole(gram: Gram) -> bool:
 def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     inner = gram.of_rows
     slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram, problem.plan.memory)
-    kept = jnp.full(gram.hardware.working_set(inner.size, inner.entry_cost) // 2, inner.size, jnp.int32)
+    kept = jnp.full(inner.working_set // 2, inner.size, jnp.int32)
     rows = cache.empty(gram, slots, unwritten=problem.plan.staged) if slots else None
     return gram_methods.first_point(gram, problem, init, Work(kept, rows, problem.zero_multipliers()))
 

@@ -17,7 +17,7 @@ from .._checks.faults import Fault
 from .._checks.status import HasStatus, Status
 from .._matrices.kernels import LINEAR, BaseKernel
 from .._qp.method import FitPlan
-from . import path, stages
+from . import handover, path, stages
 from .plan import FitLane, arrange
 
 _NO_DERIVATIVE = "cross_validate cannot be differentiated. Use jax.vmap of svm, with each fold as weights."
@@ -138,7 +138,7 @@ def _sweep(
 
         def fit_at(C: jax.Array, start: path.Start) -> Any:
             one = lane._replace(C=C, weights=jnp.where(held, 0, lane.weights), start=start)
-            fit, scores, fault, _ = stages.solve(prepared, one, plan)
+            fit, scores, fault, _ = handover.solve(prepared, one, plan)
             # Held-out rows are in no fit of their own fold, so check them here.
             found = {
                 Fault.WEIGHTS: faults.bad_weights(lane.weights),

@@ -12,7 +12,7 @@ from .._backend.shards import Shards
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .._qp.method import FitPlan
-from . import gradients, stages
+from . import gradients, handover, stages
 from .plan import FitLane
 from .result import PER_ROW, SVMResult
 
@@ -31,7 +31,7 @@ def _solve(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> stages.
     def solve_all(shared: tuple[Any, BaseKernel], many: FitLane) -> stages.Outcome:
         prepared = stages.prepare(*shared, jnp.any(many.weights > 0, axis=0), plan, lanes.count(many))
         at_once = plan.lanes_at_once(X, lanes.count(many), own_rows=False)
-        return lanes.map_lanes(lambda lane: stages.solve(prepared, lane, plan), many, at_once)
+        return lanes.map_lanes(lambda lane: handover.solve(prepared, lane, plan), many, at_once)
 
     def lists_at_once(length: int) -> int:
         return plan.lanes_at_once(X, length, own_rows=True) // length
@@ -44,5 +44,5 @@ def _fit_split(split: meshes.Split, X: Rows, kernel: BaseKernel, lane: FitLane, 
     each = functools.partial(fit, plan=dataclasses.replace(plan, shards=Shards(split.axis)))
     by_row = FitLane._make(name in ("y", "weights", "start", "excess") for name in FitLane._fields)
     fields: dict[str, Any] = {field.name: field.name in PER_ROW for field in dataclasses.fields(SVMResult)}
-    fields |= {"solver": plan.method.NAME, "bias": plan.bias}
+    fields |= {"solver": plan.solver, "bias": plan.bias}
     return split.run(each, (X, kernel, lane), (True, False, by_row), (SVMResult(**fields), False))

@@ -17,13 +17,15 @@ PER_ROW = ("alpha", "coef", "iterate", "support", "free")
 class SVMResult(HasStatus):
     """A fitted SVM, whose score is Σ coef K(x, ·) + b. It holds neither X nor a Gram matrix.
 
+    With many classes, `alpha`, `coef` and `iterate` are (rows, classes), and `w` is (classes, features).
+
     Attributes:
         alpha: The dual variables, exactly 0 or exactly C·weight at a bound.
         coef: `alpha * y`.
         iterate: The solver's last `alpha`, which `init` goes on from and `dual` and `violation` describe. A fit
             without a certificate shrinks `alpha` if that gives a better model.
-        support: Whether each `alpha` is positive.
-        free: Whether each `alpha` is strictly between its bounds, which puts its row on the margin.
+        support: For each row, whether it has a positive `alpha`.
+        free: For each row, whether its `alpha` is strictly between its bounds, which puts it on the margin.
         n_rows: The number of rows that were not left out.
         b: The bias; 0 when `bias` is False.
         w: The weight vector with the linear kernel, otherwise None.
@@ -35,7 +37,7 @@ class SVMResult(HasStatus):
         steps: Gradient steps, working-set rounds or Newton steps, depending on `solver`.
         status: Compare it with `Status`.
         kernel: The kernel that was used.
-        solver: The method that was used.
+        solver: The method that was used, or "auto" if a dual method began and Newton's was ready to take over.
         bias: Whether the model has a bias.
     """
 

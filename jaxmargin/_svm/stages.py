@@ -96,7 +96,7 @@ def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driv
     def padded(values: jax.Array) -> jax.Array:
         return indexing.pad_rows(values, plan.padded_rows(len(used)) * plan.per_row) if values.ndim else values
 
-    problem = plan.formulation.pose(lane, plan, plan.method.aim(prepared.kernel))
+    problem = plan.formulation.pose(lane, plan, plan.method.aim(prepared.kernel, plan))
     init = None if guess is None else padded(jnp.where(problem.used, guess.ravel() * problem.signs, 0))
     problem = fusing.once(jax.tree.map(padded, problem))
     return Posed(problem, fault), driver.start(prepared.space, problem, init, fault > 0)
@@ -183,14 +183,12 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
     rows = prepared.flaws[Fault.OVERFLOW].shape[0]
     columns = jax.tree.map(lambda values: values[:rows], faults.spoil((per_row, scores, free), invalid))
     (per_row, scores, free), summary, status, fault = fusing.once((columns, summary, status, fault))
-    fit = SVMResult(
-        **per_row, **summary, status=status, kernel=prepared.kernel, solver=plan.method.NAME, bias=plan.bias
-    )
+    fit = SVMResult(**per_row, **summary, status=status, kernel=prepared.kernel, solver=plan.solver, bias=plan.bias)
     return Outcome(fit, scores, fault, free.ravel())
 
 
 def solve(prepared: Prepared, lane: FitLane, plan: FitPlan) -> Outcome:
     posed, state = begin(prepared, lane, plan)
-    outcome = finish(prepared, posed, driver.solve(prepared.space, posed.problem, state))
+    outcome = finish(prepared, posed, driver.solve(prepared.space, posed.problem, state), repair=not plan.hands_over)
     # The caller puts the kernel back: mapping over lanes would copy its parameters into each.
     return outcome._replace(fit=dataclasses.replace(outcome.fit, kernel=LINEAR))

@@ -1,0 +1,36 @@
+"""Linear models without a bias on the same rows: one for each class against the rest, or one for all the classes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._backend.indexing import tiles_in
+from .fits import Workspace
+from .progress import Progress
+from .tasks import Request, Solution, Task
+
+
+def with_constant(X: Any, value: float) -> Any:
+    column = np.full((X.shape[0], 1), value, X.dtype if X.dtype.type(value) == np.float64(value) else np.float64)
+    return (
+        scipy.sparse.hstack([X, scipy.sparse.csr_array(column)], "csr")
+        if scipy.sparse.issparse(X)
+        else np.hstack([X, column])
+    )
+
+
+def solve(X: Any, task: Callable[[int], Task], count: int, request: Request, progress: Progress) -> list[Solution]:
+    """The solution of each `task(k)`, without what it has for each row."""
+    workspace, nothing = Workspace([X], X.shape[0], request, progress, count), np.zeros(0)
+
+    def solve_group(group: np.ndarray) -> list[Solution]:
+        found = workspace.solve([task(k) for k in group])
+        return [solution._replace(coef=nothing, free=nothing, scores=nothing) for solution in found]
+
+    # An even number of equal groups, filled up with repeats, share compiled code and keep two threads busy.
+    groups = tiles_in(count, request.side_by_side(*X.shape, own_rows=False))
+    groups = min(groups + groups % 2, count) if request.packing.device(np.float32).platform == "cpu" else groups
+    members = np.resize(np.arange(count), (groups, tiles_in(count, groups)))
+    return [solution for group in progress.map(solve_group, list(members)) for solution in group][:count]
