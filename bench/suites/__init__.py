@@ -15,6 +15,8 @@ DEFAULT = (
     "sweeps",
     "multiclass",
     "few_shot",
+    "linear_svc",
+    "many_classes",
     "functions",
     "estimators",
     "command",

@@ -77,10 +77,12 @@ class SparseRows(Rows):
         return self._fold_places(row, add_group, jnp.zeros(dense.shape[1:], dense.dtype), GROUP)
 
     def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array) -> jax.Array:
-        def add(total: jax.Array, column: jax.Array, value: jax.Array) -> jax.Array:
-            return indexing.put(total, column, indexing.at(total, column) + factor * value)
+        def add_group(total: jax.Array, first: jax.Array) -> jax.Array:
+            for column, value in (self._entry(first + offset) for offset in range(GROUP)):
+                total = indexing.put(total, column, indexing.at(total, column) + factor * value)
+            return total
 
-        return self.fold_row(jnp.where(jnp.max(jnp.abs(factor)) == 0, self.shape[0], row), add, total)
+        return self._fold_places(jnp.where(jnp.max(jnp.abs(factor)) == 0, self.shape[0], row), add_group, total, GROUP)
 
     def _over(self, rows: jax.Array | None, visit: Callable[[jax.Array, jax.Array, T], T], start: T) -> T:
         """Fold `visit(position, row, carry)` over `rows`, by default all of them."""

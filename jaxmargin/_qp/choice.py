@@ -19,10 +19,10 @@ NEWTON_MAX_FEATURES = 3000
 _TRIAL = 0.7
 
 
-def _newton_microseconds(rows: int, width: int, entries: int) -> float:
+def _newton_microseconds(plan: FitPlan, rows: int, width: int, entries: int) -> float:
     """Like the next, fitted to two CPU cores. Only their ratio counts."""
     step = 20 + width**2 / 200 + width**3 / 200_000 + rows / 100 + entries / 2500
-    return 25 * step + rows * width**2 / 25_000
+    return (8 * step + rows * width**2 / 40_000) if plan.formulation.smooth else 25 * step + rows * width**2 / 25_000
 
 
 def _step_microseconds(plan: FitPlan, rows: int, entries: int) -> float:
@@ -35,7 +35,7 @@ def patience(plan: FitPlan, X: Rows) -> int:
     """The steps that the method of `plan` gets before Newton takes over."""
     rows, width = X.shape[0] * plan.shards.count, X.shape[1]
     entries = rows * (width if X.dense else min(width, 256))
-    return max(int(_TRIAL * _newton_microseconds(rows, width, entries) / _step_microseconds(plan, rows, entries)), 1)
+    return max(int(_TRIAL * _newton_microseconds(plan, rows, width, entries) / _step_microseconds(plan, rows, entries)), 1)
 
 
 def successor(plan: FitPlan) -> FitPlan:
@@ -52,7 +52,7 @@ def cheapest(plan: FitPlan, X: Rows, kernel: BaseKernel) -> FitPlan:
         fits = plan.gram_bytes(X) <= plan.memory and (not on_cpu or rows <= plan.hardware.whole_problem)
         return _with(plan, projected_gradient if fits else working_set)
     # With few long rows, their Gram matrix is the shorter description.
-    by_rows = on_cpu and not coordinate_descent.needs(kernel, plan) and not working_set.stores_gram(X, plan, 1)
+    by_rows = on_cpu and not coordinate_descent.needs(kernel, plan) and not (X.dense and 2 * rows <= width)
     dual = coordinate_descent if by_rows else working_set
     # The hard margin takes Newton's finer resolution whenever that is cheap.
     if newton.needs(kernel, plan) or width > min(NEWTON_MAX_FEATURES, max(rows, 512 if plan.hard else 64)):

@@ -25,6 +25,7 @@ ON_GRAM = False
 
 # A step ends once it has cut the violation to this share, or has made this many visits for each row.
 _REDUCTION, _VISITS = 0.05, 1
+_BEHIND = 8
 # A stride that is a prime above the length of a list reaches all of it.
 _STRIDES = np.array(
     [1_000_000_007, 1_190_494_771, 1_355_000_057, 1_500_450_271, 1_610_612_741, 1_999_999_973, 2_038_074_743]
@@ -34,6 +35,7 @@ _STRIDES = np.array(
 class Work(NamedTuple):
     w: jax.Array
     passes: jax.Array
+    steps: jax.Array
 
 
 class _Pass(NamedTuple):
@@ -45,13 +47,17 @@ class _Pass(NamedTuple):
     worst: jax.Array
 
 
+# The place in the list, the row there and its coef.
+_Visit = tuple[jax.Array, jax.Array, jax.Array, _Pass]
+
+
 def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
     plain = kernel.explicit and not (plan.bias or plan.hard or plan.per_row > 1) and plan.shards.axis_name is None
     return None if plain else "the linear kernel, two classes, bias=False, a finite C and all the rows on one device"
 
 
 def aim(kernel: BaseKernel, plan: FitPlan) -> float:
-    return 0.1
+    return 0.7 if plan.formulation.smooth else 0.1
 
 
 def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
@@ -69,7 +75,7 @@ def default_max_steps(rows: int) -> int:
 def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
     coef = jnp.zeros_like(problem.linear) if init is None else init
     w = jnp.zeros(design.X.shape[1], coef.dtype) if init is None else implied_w(design, problem, coef)
-    return Point(coef, coef if init is None else design.X.times(w), Work(w, jnp.int32(0)))
+    return Point(coef, coef if init is None else design.X.times(w), Work(w, jnp.int32(0), jnp.int32(0)))
 
 
 def _passes(design: Design, problem: Problem, point: Point, target: jax.Array) -> tuple[jax.Array, Work]:
@@ -84,43 +90,49 @@ def _passes(design: Design, problem: Problem, point: Point, target: jax.Array) -
         count = last.kept
         stride = (indexing.at(jnp.asarray(_STRIDES, jnp.int32), passes % len(_STRIDES))) % count
 
-        def visit(_: jax.Array, carry: tuple[jax.Array, _Pass]) -> tuple[jax.Array, _Pass]:
-            place, (coef, w, lists, kept, worst) = carry
-            row = indexing.at(lists, source + place)
-            old, linear, lower, upper, curvature = (
-                indexing.at(column, row) for column in (coef, problem.linear, problem.lower, problem.upper, curvatures)
+        def arriving(place: jax.Array, now: _Pass) -> _Visit:
+            # Read after the last visit's writes. Before this one's, XLA would copy the arrays to keep them apart.
+            row = indexing.at(now.lists, source + place)
+            return place, row, indexing.at(now.coef, row), now
+
+        def visit(_: jax.Array, carry: _Visit) -> _Visit:
+            place, row, old, (coef, w, lists, kept, worst) = carry
+            linear, lower, upper, curvature = (
+                indexing.at(column, row) for column in (problem.linear, problem.lower, problem.upper, curvatures)
             )
             residual = linear - X.row_times(row, w) - (0 if ridge is None else indexing.at(ridge, row) * old)
             new = jnp.minimum(jnp.maximum(old + residual / curvature, lower), upper)
             pull = jnp.maximum(jnp.where(old < upper, residual, -jnp.inf), jnp.where(old > lower, -residual, -jnp.inf))
-            lists = indexing.put(lists, rows - source + kept, row)
             after = _Pass(
-                indexing.put(coef, row, new), X.add_row(row, new - old, w), lists,
-                kept + (pull > -goal).astype(jnp.int32), jnp.maximum(worst, pull),
-            )  # fmt: skip
-            return jnp.where(place < count - stride, place + stride, place + stride - count), after
+                indexing.put(coef, row, new),
+                X.add_row(row, new - old, w),
+                indexing.put(lists, rows - source + kept, row),
+                kept + (pull > -goal).astype(jnp.int32),
+                jnp.maximum(worst, pull),
+            )
+            return arriving(jnp.where(place < count - stride, place + stride, place + stride - count), after)
 
-        start = passes % count, last._replace(kept=jnp.int32(0), worst=jnp.zeros_like(goal))
-        return (
-            passes + 1,
-            visits + count + 64,
-            rows - source,
-            loops.fori_loop(count, visit, start, hardware.tight_loop)[1],
-        )
+        start = arriving(passes % count, last._replace(kept=jnp.int32(0), worst=jnp.zeros_like(goal)))
+        after = loops.fori_loop(count, visit, start, hardware.tight_loop)[-1]
+        return passes + 1, visits + count + 64, rows - source, after
 
     def worth_another(carry: tuple[jax.Array, jax.Array, jax.Array, _Pass]) -> jax.Array:
         return (carry[3].worst > goal) & (carry[3].kept > 0) & (carry[1] < max(_VISITS * rows, 4096))
 
     first = _Pass(point.coef, point.work.w, jnp.pad(listed, (0, rows)), count, jnp.full_like(goal, jnp.inf))
     passes, *_, last = loops.while_loop(worth_another, one_pass, (point.work.passes, jnp.int32(0), jnp.int32(0), first))
-    return last.coef, Work(last.w, passes)
+    return last.coef, Work(last.w, passes, point.work.steps + 1)
 
 
 def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> Step:
     coef, work = feature_methods.in_turn(_passes, design, problem, point, target)
     scores = design.X.times(work.w)
     violation = problem.strain(coef, scores).violation
-    return Point(coef, scores, work), violation, ~problem.shards.any(coef != point.coef) | ~(violation > target)
+    stuck = ~problem.shards.any(coef != point.coef)
+    if problem.plan.hands_over:
+        # The violation falls about geometrically, so it is soon clear whether the steps will be enough.
+        stuck |= violation > _BEHIND * target ** (work.steps / problem.max_steps).astype(target.dtype)
+    return Point(coef, scores, work), violation, stuck | ~(violation > target)
 
 
 space, audit, weight_vector = feature_methods.space, feature_methods.audit, feature_methods.weight_vector

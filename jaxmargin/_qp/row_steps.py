@@ -23,6 +23,8 @@ class _Sweeping(NamedTuple):
     sweep: jax.Array
     visit: jax.Array
     last_busy_sweep: jax.Array
+    # The row to visit, its coef and its residual.
+    next: tuple[jax.Array, ...] = ()
 
 
 def solve(sub: Subproblem, hardware: Hardware) -> jax.Array:
@@ -36,11 +38,16 @@ def solve(sub: Subproblem, hardware: Hardware) -> jax.Array:
     )
     access, curvatures = by_indexing(size, sub.block, hardware), curvature_of(2 * sub.diagonal[::per_row], 0)
 
-    def visit(now: _Sweeping) -> _Sweeping:
+    def arriving(now: _Sweeping) -> _Sweeping:
         # An odd stride reaches every row, since their number is a power of two.
         row = (now.visit * (2 * 40503 * now.sweep + 1) + now.sweep) & (rows - 1)
-        coef, low, high, curvature = access.entries(row, now.coef, lower, upper, curvatures)
+        # Read after the last visit's writes. Before this one's, XLA would copy the arrays to keep them apart.
         residual = lax.dynamic_index_in_dim(now.residual, row, 1, keepdims=False, allow_negative_indices=False)
+        return now._replace(next=(row, indexing.at(now.coef, row), residual))
+
+    def visit(now: _Sweeping) -> _Sweeping:
+        row, coef, residual = now.next
+        low, high, curvature = access.entries(row, lower, upper, curvatures)
         (i, can_rise), (j, can_fall) = best_of(residual, coef < high, access), best_of(-residual, coef > low, access)
         (residual_i, *rising), (residual_j, *falling) = (
             access.entries(i, residual, coef, high),
@@ -53,16 +60,17 @@ def solve(sub: Subproblem, hardware: Hardware) -> jax.Array:
         residuals = indexing.put(now.residual, i, indexing.at(now.residual, i) - change)
         residuals = indexing.put(residuals, j, indexing.at(residuals, j) + change)
         last = now.visit == rows - 1
-        return _Sweeping(
+        after = _Sweeping(
             indexing.put(now.coef, row, coef),
             residuals,
             now.sweep + last.astype(jnp.int32),
             jnp.where(last, 0, now.visit + 1),
             jnp.where(moving, now.sweep, now.last_busy_sweep),
         )
+        return arriving(after)
 
     def unsettled(now: _Sweeping) -> jax.Array:
         return (now.sweep <= now.last_busy_sweep + 1) & (now.sweep <= _SWEEPS)
 
     start = _Sweeping(coef, residual.T, jnp.int32(1), jnp.int32(0), jnp.int32(0))
-    return hardware.tight_loop(unsettled, visit, start).coef[:, :per_row].ravel()
+    return hardware.tight_loop(unsettled, visit, arriving(start)).coef[:, :per_row].ravel()

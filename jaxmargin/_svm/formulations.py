@@ -19,6 +19,8 @@ def costs(lane: Any, plan: FitPlan) -> jax.Array:
 @dataclasses.dataclass(frozen=True)
 class Hinge:
     per_row: ClassVar[int] = 1
+    # Whether its program has a ridge.
+    smooth: ClassVar[bool] = False
 
     def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
         return {Fault.LABELS: jnp.abs(y) != 1}
@@ -33,6 +35,8 @@ class Hinge:
 
 @dataclasses.dataclass(frozen=True)
 class SquaredHinge(Hinge):
+    smooth: ClassVar[bool] = True
+
     def pose(self, lane: Any, plan: FitPlan, aim: float) -> Problem:
         hinge, cost = super().pose(lane._replace(excess=None), plan, aim), costs(lane, plan)
         # So small a cost changes no digit of a model, and a smaller one would overflow the ridge or its slope.
@@ -44,6 +48,7 @@ class SquaredHinge(Hinge):
 @dataclasses.dataclass(frozen=True)
 class CrammerSinger:
     per_row: int
+    smooth: ClassVar[bool] = False
 
     def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
         return {Fault.CLASS_LABELS: ~((y >= 0) & (y < self.per_row) & (y == jnp.round(y)))}
