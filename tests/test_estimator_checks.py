@@ -19,6 +19,7 @@ PERCEPTRON_FAILURES = {
     [
         (jm.SVC(), SVC_FAILURES),
         (jm.SVCCV(Cs=[0.1, 10.0], cv=2), SVC_FAILURES),
+        (jm.LinearSVC(), dict.fromkeys(EQUIVALENCE, "As in scikit-learn, tol is far above the check's 1e-7.")),
         (jm.Perceptron(), PERCEPTRON_FAILURES),
         (jm.OnlinePerceptron(), PERCEPTRON_FAILURES),
     ],

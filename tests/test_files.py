@@ -16,7 +16,7 @@ from jaxmargin._estimators.schema import VERSION
 
 X, Y = load_iris(return_X_y=True)
 FRAME, NAMES = pd.DataFrame(X, columns=list("abcd")), pd.Series(np.array(["x", "y", "ż"])[Y])
-# Each has a file in released/ from every format version.
+# Each has a file in released/ from every format version since its first.
 MODELS = {
     "svc": (jm.SVC(C=3, class_weight={"x": 2.0}), FRAME, NAMES),
     "linear": (jm.SVC(kernel="linear", C=np.inf), scipy.sparse.csr_matrix(X), Y > 0),
@@ -29,9 +29,11 @@ MODELS = {
         X,
         Y,
     ),
+    "linearsvc": (jm.LinearSVC(intercept_scaling=2), FRAME, NAMES),
     "perceptron": (jm.Perceptron(random_state=np.random.RandomState(0)), X, Y > 0),
     "online": (jm.OnlinePerceptron(average=True), FRAME, NAMES),
 }
+FIRST = {"linearsvc": 2}
 RELEASED = Path(__file__).with_name("released")
 
 
@@ -46,8 +48,9 @@ def test_round_trip(tmp_path, name):
         assert_array_equal(copy.predict(rows), model.predict(rows), strict=True)
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "version"), [(name, version) for name in MODELS for version in range(FIRST.get(name, 1), VERSION + 1)]
+)
 def test_released_files_still_open(name, version):
     fresh, rows, labels = MODELS[name]
     model = jm.load(RELEASED / f"v{version}-{name}.npz")

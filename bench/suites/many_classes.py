@@ -27,7 +27,11 @@ def cases():
         ("the same, linear", tiny, partial(fitting, kernel="linear")),
         ("predict 1 row, 1,000 classes", tiny, lambda library, X, y: _predicting(library, 1, X, y)),
         ("predict 300 rows, 1,000 classes", tiny, lambda library, X, y: _predicting(library, 300, X, y)),
-        ("predict 30,000 rows, 100 classes", partial(data.embeddings, 3000, 32, 100), lambda library, X, y: _predicting(library, 30000, X, y)),
+        (
+            "predict 30,000 rows, 100 classes",
+            partial(data.embeddings, 3000, 32, 100),
+            lambda library, X, y: _predicting(library, 30000, X, y),
+        ),
         ("fit, sector, linear", sector, partial(fitting, kernel="linear")),
     ):
         contenders = {library: partial(contender, library) for library in _LIBRARIES}

@@ -17,6 +17,8 @@ from sklearn.utils.validation import check_is_fitted, check_non_negative, valida
 
 from .._checks import status
 from .._checks.status import Status
+from .._host.scoring import linear_scores
+from .._host.survey import dense
 from . import files, parameters
 
 
@@ -73,6 +75,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Write the fitted model to `path`, for `jaxmargin.load`. A failed write leaves `path` as it was."""
         check_is_fitted(self, "classes_")
         files.save(self, path)
+
+
+class LinearClassifier(Classifier):
+    coef_: Any
+    intercept_: Any
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The scores of each row: one for two classes, otherwise one for each class."""
+        scores = linear_scores(self._new_rows(X), dense(self.coef_)) + self.intercept_
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score. With two classes, a score of zero goes to the first."""
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
 
 
 def encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

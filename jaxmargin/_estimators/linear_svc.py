@@ -9,18 +9,17 @@ from sklearn.utils.validation import check_is_fitted
 from .._checks.status import Status
 from .._host import linear, packing
 from .._host.progress import Progress
-from .._host.scoring import linear_scores
 from .._host.survey import dense
 from .._host.tasks import Request, Task
 from .._matrices.kernels import LINEAR
 from .._svm import formulations
-from .base import Classifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
+from .base import LinearClassifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
 from .parameters import OF_LINEAR_SVC
 
 _DEFAULT_MAX_ITER = 1000
 
 
-class LinearSVC(Classifier):
+class LinearSVC(LinearClassifier):
     """A linear SVM, with the parameters, attributes and objective of `sklearn.svm.LinearSVC`.
 
     The intercept is the weight of a constant feature, `intercept_scaling`, and is penalised like any other.
@@ -116,23 +115,13 @@ class LinearSVC(Classifier):
             w = np.array([solution.w for solution in solutions]).reshape(-1, rows.shape[1])
             w = w[1:] - w[:1] if len(w) == 2 else w
             self.classes_ = classes
-            self.coef_: Any = np.ascontiguousarray(w[:, : X.shape[1]])
+            self.coef_ = np.ascontiguousarray(w[:, : X.shape[1]])
             self.intercept_ = self.intercept_scaling * w[:, -1] if self.fit_intercept else 0.0
             self.n_iter_ = max(solution.steps for solution in solutions)
             self.status_: Status = max(solution.status for solution in solutions)
             self.gap_ = max(solution.gap for solution in solutions)
         warn_unless_converged(self.status_)
         return self
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """The scores of each row: one for two classes, otherwise one for each class."""
-        scores = linear_scores(self._new_rows(X), dense(self.coef_)) + self.intercept_
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score."""
-        scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
 
     def densify(self) -> Self:
         """Make `coef_` an array."""

@@ -11,9 +11,8 @@ from .._backend.indexing import tiles_in
 from .._checks.status import Status
 from .._host import runs
 from .._host.progress import Progress
-from .._host.scoring import linear_scores
 from .._online.result import Carries, PerceptronResult
-from .base import Classifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
+from .base import LinearClassifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
 
 
 def _models(classes: np.ndarray) -> int:
@@ -36,7 +35,7 @@ def _means(average: dict[str, Any]) -> tuple[Any, Any]:
     return run.w_mean, run.b_mean
 
 
-class _PerceptronBase(Classifier):
+class _PerceptronBase(LinearClassifier):
     fit_intercept: bool
     shuffle: bool
     eta0: float
@@ -112,19 +111,11 @@ class _PerceptronBase(Classifier):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The score of each row: one for two classes, otherwise one per class. A class without weight comes last."""
-        scores = linear_scores(self._new_rows(X), self.coef_) + self.intercept_
-        if len(self.classes_) == 2:
-            return scores[:, 0]
-        unweighted = getattr(self, "_unweighted", None)
-        if unweighted is not None and 0 < unweighted.sum() < len(unweighted):
+        scores, unweighted = super().decision_function(X), getattr(self, "_unweighted", None)
+        if scores.ndim > 1 and unweighted is not None and 0 < unweighted.sum() < len(unweighted):
             lowest = scores[:, ~unweighted].min(axis=1, keepdims=True)
             scores[:, unweighted] = lowest - np.maximum(1, np.abs(lowest))
         return scores
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score. With two classes, a score of zero goes to the first."""
-        scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
 
 
 class Perceptron(_PerceptronBase):

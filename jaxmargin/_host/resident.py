@@ -1,6 +1,5 @@
 """Rows on the device in one dtype, and the stages of `svm` run on them in slices."""
 
-import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -126,9 +125,7 @@ class Resident:
         masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
         outline = packing.outline(rows, self._width, dtype)
         plan = request.plan(outline)
-        self.plan = dataclasses.replace(
-            plan, together=fits > 1 and plan.method.lockstep(outline, plan, len(blocks) > 1) > 1
-        )
+        self.plan = plan.for_shared_rows(outline, fits) if len(blocks) == 1 else plan
         self._patience = choice.patience(plan, outline) if plan.hands_over else 0
         inputs = X, form.kernel.checked(X), padded(masks, shape[0], bool), self.plan
         self._prepare = functools.partial(_prepare, *inputs, min(fits, 3), form.screened, form.careful)

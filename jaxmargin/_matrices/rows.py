@@ -49,11 +49,11 @@ class Rows:
         """`X @ w`."""
         raise NotImplementedError
 
-    def row_times(self, row: jax.Array, w: jax.Array) -> jax.Array:
-        """`X[row] @ w`, inside a tight loop."""
+    def row_times(self, row: jax.Array, w: jax.Array, line: Any = 0) -> jax.Array:
+        """`X[row] @ w`, inside a tight loop. If `w` is many vectors end to end, `line` picks one."""
         raise NotImplementedError
 
-    def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array) -> jax.Array:
+    def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array, line: Any = 0) -> jax.Array:
         """`total + factor * X[row]`, inside a tight loop."""
         raise NotImplementedError
 
@@ -136,11 +136,12 @@ class DenseRows(Rows):
     def times(self, w: jax.Array) -> jax.Array:
         return matmul(self.values, w)
 
-    def row_times(self, row: jax.Array, w: jax.Array) -> jax.Array:
-        return short_dot(indexing.at(self.values, row), w)
+    def row_times(self, row: jax.Array, w: jax.Array, line: Any = 0) -> jax.Array:
+        return short_dot(indexing.at(self.values, row), indexing.tile(w, line, self.shape[1]))
 
-    def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array) -> jax.Array:
-        return total + factor * indexing.at(self.values, row)
+    def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array, line: Any = 0) -> jax.Array:
+        added = indexing.tile(total, line, self.shape[1]) + factor * indexing.at(self.values, row)
+        return indexing.put_tile(total, line, added)
 
     def combine(self, factors: jax.Array, ids: jax.Array | None = None) -> jax.Array:
         return matmul(factors.T, self.chosen(ids)).T

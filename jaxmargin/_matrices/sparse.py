@@ -52,8 +52,8 @@ class SparseRows(Rows):
     def mean_entries(self) -> int:
         return indexing.tiles_in(self.values.shape[-1], self.shape[0])
 
-    def _entry(self, k: jax.Array) -> tuple[jax.Array, jax.Array]:
-        column = indexing.at(self.columns, k)
+    def _entry(self, k: jax.Array, line: Any = 0) -> tuple[jax.Array, jax.Array]:
+        column = indexing.at(self.columns, k) + line * self.width
         return column if self.renamed is None else indexing.at(self.renamed, column), indexing.at(self.values, k)
 
     def _fold_places(self, row: jax.Array, visit: Callable[[T, jax.Array], T], start: T, stride: int) -> T:
@@ -68,17 +68,17 @@ class SparseRows(Rows):
         """Fold `visit(carry, column, value)` over the entries of `row`. A row out of range is empty."""
         return self._fold_places(row, lambda carry, k: visit(carry, *self._entry(k)), start, 1)
 
-    def row_times(self, row: jax.Array, dense: jax.Array) -> jax.Array:
+    def row_times(self, row: jax.Array, dense: jax.Array, line: Any = 0) -> jax.Array:
         def add_group(total: jax.Array, first: jax.Array) -> jax.Array:
-            entries = (self._entry(first + offset) for offset in range(GROUP))
+            entries = (self._entry(first + offset, line) for offset in range(GROUP))
             # Summed apart from the total, so that a group need not wait for the one before.
             return total + functools.reduce(operator.add, (value * indexing.at(dense, at) for at, value in entries))
 
         return self._fold_places(row, add_group, jnp.zeros(dense.shape[1:], dense.dtype), GROUP)
 
-    def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array) -> jax.Array:
+    def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array, line: Any = 0) -> jax.Array:
         def add_group(total: jax.Array, first: jax.Array) -> jax.Array:
-            for column, value in (self._entry(first + offset) for offset in range(GROUP)):
+            for column, value in (self._entry(first + offset, line) for offset in range(GROUP)):
                 total = indexing.put(total, column, indexing.at(total, column) + factor * value)
             return total
 

@@ -35,7 +35,9 @@ def patience(plan: FitPlan, X: Rows) -> int:
     """The steps that the method of `plan` gets before Newton takes over."""
     rows, width = X.shape[0] * plan.shards.count, X.shape[1]
     entries = rows * (width if X.dense else min(width, 256))
-    return max(int(_TRIAL * _newton_microseconds(plan, rows, width, entries) / _step_microseconds(plan, rows, entries)), 1)
+    return max(
+        int(_TRIAL * _newton_microseconds(plan, rows, width, entries) / _step_microseconds(plan, rows, entries)), 1
+    )
 
 
 def successor(plan: FitPlan) -> FitPlan:
@@ -50,7 +52,8 @@ def cheapest(plan: FitPlan, X: Rows, kernel: BaseKernel) -> FitPlan:
     rows, width, on_cpu = X.shape[0] * plan.shards.count, X.shape[1], plan.hardware.visits_rows
     if plan.per_row > 1:
         fits = plan.gram_bytes(X) <= plan.memory and (not on_cpu or rows <= plan.hardware.whole_problem)
-        return _with(plan, projected_gradient if fits else working_set)
+        by_rows = on_cpu and not coordinate_descent.needs(kernel, plan)
+        return _with(plan, projected_gradient if fits else coordinate_descent if by_rows else working_set)
     # With few long rows, their Gram matrix is the shorter description.
     by_rows = on_cpu and not coordinate_descent.needs(kernel, plan) and not (X.dense and 2 * rows <= width)
     dual = coordinate_descent if by_rows else working_set

@@ -1,7 +1,8 @@
 """The linear kernel without a bias, by moving one variable at a time and w with it (Hsieh et al., ICML 2008).
 
 A move costs one row, however many rows and features there are. A step lists the variables that are free or want to
-move, and passes over them several times, dropping those that have come to rest at a bound.
+move, and passes over them several times, dropping those that have come to rest at a bound. Where a row's variables
+must sum to zero, each moves against a partner.
 """
 
 from typing import NamedTuple
@@ -9,22 +10,23 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from .._backend import indexing, loops
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import feature_methods
-from .feature_methods import Design, implied_w
+from .feature_methods import Design, implied_w, scores_of
 from .method import FitPlan, Point, Step
-from .pair_steps import curvature_of
+from .pair_steps import curvature_of, exchange
 from .problem import Problem
 
 NAME = "coordinate_descent"
 AUDIT_PERIOD = 8
 ON_GRAM = False
 
-# A step ends once it has cut the violation to this share, or has made this many visits for each row.
-_REDUCTION, _VISITS = 0.05, 1
+# A step ends once it has cut the violation to this share, or has made a visit for each variable, up to so many a row.
+_REDUCTION, _MOST_VISITS = 0.05, 16
 _BEHIND = 8
 # A stride that is a prime above the length of a list reaches all of it.
 _STRIDES = np.array(
@@ -41,23 +43,32 @@ class Work(NamedTuple):
 class _Pass(NamedTuple):
     coef: jax.Array
     w: jax.Array
-    # Two lists of rows, end to end: the one that is read, and the one that is written for the next pass.
+    # Two lists of variables, end to end: the one that is read, and the one that is written for the next pass.
     lists: jax.Array
     kept: jax.Array
     worst: jax.Array
 
 
-# The place in the list, the row there and its coef.
-_Visit = tuple[jax.Array, jax.Array, jax.Array, _Pass]
+class _Visit(NamedTuple):
+    place: jax.Array
+    row: jax.Array
+    # The variable at that place in the list, then any partner, and their coef.
+    variables: list[jax.Array]
+    old: list[jax.Array]
+    now: _Pass
+
+
+# Their number, the visits made in them, where the list to read begins, and the last of them.
+_Passes = tuple[jax.Array, jax.Array, jax.Array, _Pass]
 
 
 def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
-    plain = kernel.explicit and not (plan.bias or plan.hard or plan.per_row > 1) and plan.shards.axis_name is None
-    return None if plain else "the linear kernel, two classes, bias=False, a finite C and all the rows on one device"
+    plain = kernel.explicit and not (plan.bias or plan.hard) and plan.shards.axis_name is None
+    return None if plain else "the linear kernel, bias=False, a finite C and all the rows on one device"
 
 
 def aim(kernel: BaseKernel, plan: FitPlan) -> float:
-    return 0.7 if plan.formulation.smooth else 0.1
+    return 0.7 if plan.formulation.smooth else 0.1 if plan.per_row == 1 else 0.25
 
 
 def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
@@ -65,7 +76,7 @@ def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
 
 
 def lane_entries(X: Rows, plan: FitPlan) -> int:
-    return 4 * X.shape[1]
+    return 4 * X.shape[1] * plan.per_row
 
 
 def default_max_steps(rows: int) -> int:
@@ -74,59 +85,83 @@ def default_max_steps(rows: int) -> int:
 
 def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
     coef = jnp.zeros_like(problem.linear) if init is None else init
-    w = jnp.zeros(design.X.shape[1], coef.dtype) if init is None else implied_w(design, problem, coef)
-    return Point(coef, coef if init is None else design.X.times(w), Work(w, jnp.int32(0), jnp.int32(0)))
+    w = (
+        jnp.zeros(problem.plan.variables(design.X.shape[1])[::-1], coef.dtype)
+        if init is None
+        else implied_w(design, problem, coef)
+    )
+    return Point(coef, coef if init is None else scores_of(design, w), Work(w, jnp.int32(0), jnp.int32(0)))
+
+
+def _move(design: Design, problem: Problem, curvatures: jax.Array, visit: _Visit) -> tuple[jax.Array, ...]:
+    """coef and w after the best move of the variable, and the pull that was on it."""
+    X, row, variables, old, coef, w = design.X, visit.row, visit.variables, visit.old, visit.now.coef, visit.now.w
+    lines = [variable - row * problem.plan.per_row for variable in variables]
+    linear, lower, upper = (
+        [indexing.at(column, at) for at in variables] for column in (problem.linear, problem.lower, problem.upper)
+    )
+    residual, curvature = linear[0] - X.row_times(row, w, lines[0]), indexing.at(curvatures, variables[0])
+    if len(variables) == 1:
+        residual -= 0 if problem.ridge is None else indexing.at(problem.ridge, row) * old[0]
+        new = [jnp.minimum(jnp.maximum(old[0] + residual / curvature, lower[0]), upper[0])]
+        can_rise, can_fall = old[0] < upper[0], old[0] > lower[0]
+    else:
+        residual -= linear[1] - X.row_times(row, w, lines[1])
+        wanted = jnp.abs(residual) / (2 * curvature)
+        rising = exchange(wanted, old[0], upper[0], old[1], lower[1])[1:]
+        new = loops.select(residual > 0, rising, exchange(wanted, old[1], upper[1], old[0], lower[0])[:0:-1])
+        can_rise, can_fall = (old[0] < upper[0]) & (old[1] > lower[1]), (old[0] > lower[0]) & (old[1] < upper[1])
+    for variable, line, before, after in zip(variables, lines, old, new, strict=True):
+        coef, w = indexing.put(coef, variable, after), X.add_row(row, after - before, w, line)
+    return coef, w, jnp.maximum(jnp.where(can_rise, residual, -jnp.inf), jnp.where(can_fall, -residual, -jnp.inf))
 
 
 def _passes(design: Design, problem: Problem, point: Point, target: jax.Array) -> tuple[jax.Array, Work]:
-    X, rows, hardware = design.X, len(point.coef), problem.plan.hardware
-    pull, ridge = jnp.maximum(*problem.pulls(point.coef, point.scores)), problem.ridge
-    goal = jnp.maximum(_REDUCTION * problem.shards.max(pull), target / 2)
+    size, per_row, hardware, ridge = len(point.coef), problem.plan.per_row, problem.plan.hardware, problem.ridge
+    partners, pull = problem.partners(point.coef, point.scores)
+    goal = jnp.maximum(_REDUCTION * problem.shards.max(pull), target / (2 if partners is None else 4))
     listed, count = hardware.compact((pull >= 0) & (target < jnp.inf))
     curvatures = curvature_of(design.diagonal if ridge is None else design.diagonal + ridge, 0)
+    most_visits = max(size // per_row * min(per_row, _MOST_VISITS), 4096)
 
-    def one_pass(carry: tuple[jax.Array, jax.Array, jax.Array, _Pass]) -> tuple[jax.Array, jax.Array, jax.Array, _Pass]:
+    def one_pass(carry: _Passes) -> _Passes:
         passes, visits, source, last = carry
         count = last.kept
-        stride = (indexing.at(jnp.asarray(_STRIDES, jnp.int32), passes % len(_STRIDES))) % count
+        stride = indexing.at(jnp.asarray(_STRIDES, jnp.int32), passes % len(_STRIDES)) % count
 
         def arriving(place: jax.Array, now: _Pass) -> _Visit:
             # Read after the last visit's writes. Before this one's, XLA would copy the arrays to keep them apart.
-            row = indexing.at(now.lists, source + place)
-            return place, row, indexing.at(now.coef, row), now
+            variable = indexing.at(now.lists, source + place)
+            row = lax.div(variable, jnp.int32(per_row))
+            variables = [variable] if partners is None else [variable, indexing.at(partners, row)]
+            return _Visit(place, row, variables, [indexing.at(now.coef, at) for at in variables], now)
 
-        def visit(_: jax.Array, carry: _Visit) -> _Visit:
-            place, row, old, (coef, w, lists, kept, worst) = carry
-            linear, lower, upper, curvature = (
-                indexing.at(column, row) for column in (problem.linear, problem.lower, problem.upper, curvatures)
+        def visit(_: jax.Array, visit: _Visit) -> _Visit:
+            (coef, w, pull), (*_, lists, kept, worst), place = (
+                _move(design, problem, curvatures, visit),
+                visit.now,
+                visit.place,
             )
-            residual = linear - X.row_times(row, w) - (0 if ridge is None else indexing.at(ridge, row) * old)
-            new = jnp.minimum(jnp.maximum(old + residual / curvature, lower), upper)
-            pull = jnp.maximum(jnp.where(old < upper, residual, -jnp.inf), jnp.where(old > lower, -residual, -jnp.inf))
-            after = _Pass(
-                indexing.put(coef, row, new),
-                X.add_row(row, new - old, w),
-                indexing.put(lists, rows - source + kept, row),
-                kept + (pull > -goal).astype(jnp.int32),
-                jnp.maximum(worst, pull),
-            )
+            lists = indexing.put(lists, size - source + kept, visit.variables[0])
+            after = _Pass(coef, w, lists, kept + (pull > -goal).astype(jnp.int32), jnp.maximum(worst, pull))
             return arriving(jnp.where(place < count - stride, place + stride, place + stride - count), after)
 
         start = arriving(passes % count, last._replace(kept=jnp.int32(0), worst=jnp.zeros_like(goal)))
-        after = loops.fori_loop(count, visit, start, hardware.tight_loop)[-1]
-        return passes + 1, visits + count + 64, rows - source, after
+        after = loops.fori_loop(count, visit, start, hardware.tight_loop).now
+        return passes + 1, visits + count + 64, size - source, after
 
-    def worth_another(carry: tuple[jax.Array, jax.Array, jax.Array, _Pass]) -> jax.Array:
-        return (carry[3].worst > goal) & (carry[3].kept > 0) & (carry[1] < max(_VISITS * rows, 4096))
+    def worth_another(carry: _Passes) -> jax.Array:
+        return (carry[3].worst > goal) & (carry[3].kept > 0) & (carry[1] < most_visits)
 
-    first = _Pass(point.coef, point.work.w, jnp.pad(listed, (0, rows)), count, jnp.full_like(goal, jnp.inf))
-    passes, *_, last = loops.while_loop(worth_another, one_pass, (point.work.passes, jnp.int32(0), jnp.int32(0), first))
-    return last.coef, Work(last.w, passes, point.work.steps + 1)
+    w, passes, steps = point.work
+    first = _Pass(point.coef, w.ravel(), jnp.pad(listed, (0, size)), count, jnp.full_like(goal, jnp.inf))
+    passes, _, _, last = loops.while_loop(worth_another, one_pass, (passes, jnp.int32(0), jnp.int32(0), first))
+    return problem.tidied(last.coef), Work(last.w.reshape(w.shape), passes, steps + 1)
 
 
 def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> Step:
-    coef, work = feature_methods.in_turn(_passes, design, problem, point, target)
-    scores = design.X.times(work.w)
+    coef, work = problem.plan.in_turn(_passes)(design, problem, point, target)
+    scores = scores_of(design, work.w)
     violation = problem.strain(coef, scores).violation
     stuck = ~problem.shards.any(coef != point.coef)
     if problem.plan.hands_over:

@@ -64,7 +64,7 @@ def take_steps(space: Any, problem: Problem, state: State, until: Any) -> State:
     def step(state: State) -> State:
         method = problem.plan.method
         # A lane that only rides along with others can then skip its own part of the work.
-        target = state.target if method.ON_GRAM else jnp.where(may_step(state), state.target, jnp.inf)
+        target = jnp.where(may_step(state), state.target, jnp.inf) if problem.plan.together else state.target
         point, violation, arrived = method.step(space, problem, state.point, target)
         steps = state.steps + 1
         due = arrived | (steps >= jnp.minimum(state.next_audit, problem.max_steps))

@@ -1,20 +1,16 @@
 """What the methods that keep their own w have in common. They need the linear kernel."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import sequential_vmap
 
 from .._backend.numerics import epsilon
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .method import Audit, FitPlan, Point
 from .problem import Problem
-
-T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -34,17 +30,8 @@ def resolution(dtype: jnp.dtype) -> float:
 
 def lockstep(X: Rows, plan: FitPlan, own_rows: bool) -> int:
     """Lanes on the same long matrix read it once for all of them, in a matrix product."""
-    return (
-        int(__import__("os").environ.get("LS", 1))
-        if X.dense and not own_rows and X.shape[0] * X.shape[1] >= 2**20
-        else 1
-    )
-
-
-def in_turn(function: Callable[..., T], design: Design, problem: Problem, *others: Any) -> T:
-    """`function` of these arguments. In lanes that advance together, it is what each has to do alone."""
-    together = lockstep(design.X, problem.plan, False) > problem.plan.hardware.side_by_side(2**10)
-    return (sequential_vmap(function) if together else function)(design, problem, *others)
+    shared = X.dense and not own_rows and plan.per_row == 1
+    return 16 if shared and X.shape[0] * X.shape[1] >= 2**20 else 1
 
 
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
@@ -56,15 +43,20 @@ def skips_padding(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> boo
 
 
 def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: object) -> Design:
-    return Design(X, X.squared_norms(), plan.shards.highest(X.column_magnitudes()))
+    return Design(X, jnp.repeat(X.squared_norms(), plan.per_row), plan.shards.highest(X.column_magnitudes()))
 
 
 def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
-    return point.work.w
+    return point.work.w.T
 
 
 def implied_w(design: Design, problem: Problem, coef: jax.Array) -> jax.Array:
-    return problem.shards.combine(design.X.combine(coef))
+    """With several variables in a row, it has a line for each."""
+    return problem.shards.combine(design.X.combine(problem.by_row(coef))).T
+
+
+def scores_of(design: Design, w: jax.Array) -> jax.Array:
+    return design.X.times(w.T).ravel()
 
 
 def is_consistent(problem: Problem, mass: jax.Array, imbalance: jax.Array, mismatch: jax.Array, tol: jax.Array) -> Any:
@@ -85,8 +77,9 @@ def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]
     # A feature that the dtype cannot resolve looks useless, and its share of Xᵀcoef is all rounding.
     rounding = shards.sum(jnp.where(coef != 0, epsilon(w) * coef * jnp.sqrt(design.diagonal), 0) ** 2) / 4
     consistent = is_consistent(problem, totals[0], imbalance, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
-    scores = design.X.times(w)
-    terms = jnp.minimum(jnp.linalg.norm(design.magnitudes * w), jnp.sqrt(design.diagonal) * jnp.sqrt(primal_norm))
+    scores, lines = scores_of(design, w), w.reshape(problem.plan.per_row, -1)
+    by_feature, norms = (jnp.linalg.norm(part, axis=1)[None] for part in (design.magnitudes[None] * lines, lines))
+    terms = jnp.minimum(by_feature, jnp.sqrt(design.diagonal).reshape(-1, len(lines)) * norms).ravel()
     errors = epsilon(w) * (1 + terms + jnp.abs(scores))
 
     unbounded = jnp.bool(False)

@@ -11,8 +11,8 @@ from .._matrices.columns import InColumns
 from .._matrices.gram import Gram, live_tile
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from .gram_audit import audit as audit
-from .method import FitPlan, Point
+from . import gram_audit
+from .method import Audit, FitPlan, Point
 from .problem import Problem, products
 
 
@@ -41,5 +41,10 @@ def first_point(gram: Gram, problem: Problem, init: jax.Array | None, work: obje
     return Point(init, gram.add_full_product(zeros, init), work, travel)
 
 
+def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
+    return problem.plan.in_turn(gram_audit.audit)(gram, problem, point)
+
+
 def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
-    return problem.shards.combine(X.exact_combine(problem.by_row(point.coef), problem.plan.hardware))
+    combine = problem.plan.in_turn(lambda X, coef: X.exact_combine(coef, problem.plan.hardware))
+    return problem.shards.combine(combine(X, problem.by_row(point.coef)))

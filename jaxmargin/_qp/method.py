@@ -1,9 +1,11 @@
 """What a method of solving the program answers, and what it is told beforehand."""
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
+from jax.custom_batching import sequential_vmap
 
 from .._backend.hardware import Hardware
 from .._backend.indexing import round_up
@@ -11,6 +13,8 @@ from .._backend.shards import Shards
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .problem import Problem
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +35,7 @@ class FitPlan:
     hardware: Hardware
     # Whether Newton's method takes over from this one, unless it finishes early.
     hands_over: bool = False
-    # Whether the lanes that the host passes advance together, on any device.
+    # Whether lanes advance together, to share their products, on a device that would run them in turn.
     together: bool = False
 
     @property
@@ -53,6 +57,14 @@ class FitPlan:
 
     def gram_bytes(self, X: Rows) -> int:
         return X.shape[0] ** 2 * self.shards.count * X.dtype.itemsize
+
+    def for_shared_rows(self, X: Rows, lanes: int) -> "FitPlan":
+        gains = min(self.lanes_at_once(X, lanes, own_rows=False), lanes) > self.hardware.side_by_side(lanes)
+        return dataclasses.replace(self, together=gains)
+
+    def in_turn(self, function: Callable[..., T]) -> Callable[..., T]:
+        """For what each lane does alone, even if they advance together. It must close over no traced value."""
+        return sequential_vmap(function) if self.together else function
 
     def lanes_at_once(self, X: Rows, lanes: int, *, own_rows: bool) -> int:
         """How many lanes to run side by side. With `own_rows`, each has its own X or kernel."""

@@ -139,7 +139,7 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
         # With no free row the bias has no curvature; the line search then finds how far to go.
         regulariser = jnp.append(regulariser, jnp.where(loose > 0, 0, penalty if problem.ridge is None else 1))
     inputs = free & (target < jnp.inf), damping, regulariser, penalty, gradient
-    direction = feature_methods.in_turn(_direction, design, problem, *inputs)
+    direction = problem.plan.in_turn(_direction)(design, problem, *inputs)
     dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction, jnp.zeros_like(b))
     change = jnp.where(problem.used, design.X.times(dw) + db, 0)
 

@@ -183,6 +183,10 @@ class Problem:
             return jnp.clip(damping * wish, self.lower, self.upper), shift
         return project_to_zero_sum(wish, self.lower, self.upper, shift, self.shards, self.plan.hardware.unroll, damping)
 
+    def partners(self, coef: jax.Array, scores: jax.Array) -> tuple[Any, jax.Array]:
+        """For each row, the variable that makes up for a move of any other, if one must; and the pull on each move."""
+        return None, jnp.maximum(*self.pulls(coef, scores))
+
     def group_sums(self, values: jax.Array) -> jax.Array:
         """For each variable, or for all of them, the sum of `values` over its group."""
         return jnp.sum(values) if self.bias else self.zero_multipliers()

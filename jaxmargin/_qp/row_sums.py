@@ -87,6 +87,18 @@ class RowSums(Problem):
         shift = self._for_each(loops.while_loop(lambda carry: carry[0], improve, start, self.plan.hardware.unroll)[1])
         return jnp.clip(wish - shift, self.lower, self.upper), shift
 
+    def partners(self, coef: jax.Array, scores: jax.Array) -> tuple[jax.Array, jax.Array]:
+        room = jnp.minimum(coef - self.lower, self.upper - coef)
+        columns = self.by_row(jnp.where(room > 0, room, jnp.where(self.upper > 0, 0, -1))).argmax(axis=1)
+        partners = jnp.arange(len(columns), dtype=jnp.int32) * self.plan.per_row + columns.astype(jnp.int32)
+        up, down = self.pulls(coef, scores)
+        own_up, own_down = (self._for_each(indexing.take(pull, partners)) for pull in (up, down))
+        places = jnp.arange(len(coef), dtype=jnp.int32)
+        pull = jnp.where(places == self._for_each(partners), -jnp.inf, jnp.maximum(up + own_down, down + own_up))
+        # Of a row's zeros only the most urgent moves, since that usually settles the others.
+        urgent = self._for_each(self.by_row(jnp.where(coef == 0, pull, -jnp.inf)).argmax(axis=1))
+        return partners, jnp.where((coef != 0) | (places % self.plan.per_row == urgent), pull, -jnp.inf)
+
     def group_sums(self, values: jax.Array) -> jax.Array:
         return self._for_each(self.by_row(values).sum(axis=1))
 

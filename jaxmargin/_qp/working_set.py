@@ -4,7 +4,7 @@ Half of a working set is new, the worst violators in each direction. The other h
 round, which stops pairs of rounds from undoing each other. A small problem is one working set.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from .._matrices import cache
 from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from . import gram_methods, pair_steps, row_steps
+from . import feature_methods, gram_methods, pair_steps, row_steps
 from .method import FitPlan, Point, Step
 from .problem import Problem, products
 
@@ -49,7 +49,8 @@ def lane_entries(X: Rows, plan: FitPlan) -> int:
 
 
 def lockstep(X: Rows, plan: FitPlan, own_rows: bool) -> int:
-    return 1
+    # Only a linear fit hands over, and its rounds end in a product with X.
+    return feature_methods.lockstep(X, plan, own_rows) if plan.hands_over and not stores_gram(X, plan, 1) else 1
 
 
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
@@ -57,7 +58,8 @@ def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
     # With few long rows, the blocks of the rounds would cost more than the whole matrix.
     wide = X.dense and X.shape[0] <= min(X.shape[1], 4160)
     return small or (
-        (wide or lanes >= 3 or (plan.per_row > 1 and X.shape[0] <= 4160)) and plan.gram_bytes(X) <= plan.memory
+        (wide or (lanes >= 3 and not plan.hands_over) or (plan.per_row > 1 and X.shape[0] <= 4160))
+        and plan.gram_bytes(X) <= plan.memory
     )
 
 
@@ -108,8 +110,9 @@ def solve_block(sub: pair_steps.Subproblem, plan: FitPlan) -> jax.Array:
     return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, plan.bias, hardware), sub)
 
 
-def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
-    gram, shards, by_row = variables.of_rows, problem.shards, problem.by_row
+def _round(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> tuple[Any, ...]:
+    """The rows of a working set, their new coef and its change, which are free, their reach and their strain."""
+    gram = variables.of_rows
     if whole := _is_whole(gram):
         size = max(1 << (gram.size - 1).bit_length(), gram.hardware.least_working_set)
         ids, block = jnp.arange(size, dtype=jnp.int32), gram.whole(size)
@@ -128,6 +131,12 @@ def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> 
     solved = part.tidied(solve_block(sub, problem.plan))
 
     change, free = fusing.once((solved - coef, part.free_rows(solved).astype(jnp.float32)))
+    return ids, solved, change, free, reach, strain
+
+
+def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
+    gram, shards, by_row = variables.of_rows, problem.shards, problem.by_row
+    ids, solved, change, free, reach, strain = problem.plan.in_turn(_round)(variables, problem, point, target)
     coef, (kept, rows, _) = shards.put(by_row(point.coef), ids, by_row(solved)).ravel(), point.work
     if rows is None:
         scores = gram.add_product(by_row(point.scores), ids, by_row(change)).ravel()
@@ -136,7 +145,7 @@ def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> 
         scores, rows = cache.add_product(gram, rows, point.scores, ids, change, free > 0, urgency)
     moves, travel = fusing.tallies(change != 0, products(change, reach) ** 2)
     strain = problem.strain(coef, scores)
-    work = Work(kept if whole else _keep(ids, free), rows, strain.middle)
+    work = Work(kept if _is_whole(gram) else _keep(ids, free), rows, strain.middle)
     return (
         Point(coef, scores, work, point.travel + travel),
         strain.violation,

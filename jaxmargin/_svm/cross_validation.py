@@ -127,7 +127,7 @@ def _sweep(
 ) -> tuple[CrossValidation, jax.Array]:
     count, folds, used = lane.C.shape[0], held_out.shape[0], lane.weights > 0
     # A device that runs lanes side by side is kept busy by cutting the rising Cs into several chains.
-    at_once = plan.lanes_at_once(X, count * folds, own_rows=False)
+    at_once, plan = plan.lanes_at_once(X, count * folds, own_rows=False), plan.for_shared_rows(X, folds)
     length = indexing.tiles_in(count, max(1, min(at_once, plan.hardware.busy_lanes) // folds))
     rising = jnp.argsort(lane.C)
     chains = indexing.pad_rows(lane.C[rising], length, jnp.max(lane.C)).reshape(-1, length)

@@ -31,7 +31,8 @@ def _solve(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> stages.
     def solve_all(shared: tuple[Any, BaseKernel], many: FitLane) -> stages.Outcome:
         prepared = stages.prepare(*shared, jnp.any(many.weights > 0, axis=0), plan, lanes.count(many))
         at_once = plan.lanes_at_once(X, lanes.count(many), own_rows=False)
-        return lanes.map_lanes(lambda lane: handover.solve(prepared, lane, plan), many, at_once)
+        own = plan.for_shared_rows(X, lanes.count(many))
+        return lanes.map_lanes(lambda lane: handover.solve(prepared, lane, own), many, at_once)
 
     def lists_at_once(length: int) -> int:
         return plan.lanes_at_once(X, length, own_rows=True) // length
