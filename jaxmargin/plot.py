@@ -36,14 +36,18 @@ def boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
         scores = np.asarray(decision(model, points, np.asarray(grid)))
         if np.isnan(scores).any():
             raise ValueError("This fit has no boundary to draw: see its status.")
+        if scores.ndim > 1:
+            classes, regions, scores = np.arange(scores.shape[1]), scores.argmax(axis=1), None
     else:
         classes, support = model.classes_, getattr(model, "support_", None)
-        scores = model.decision_function(grid) if len(classes) == 2 else None
+        if (scores := model.decision_function(grid) if len(classes) == 2 else None) is None:
+            regions = np.searchsorted(classes, model.predict(grid))
 
     colours = [f"C{k % 10}" for k in range(len(classes))]
     if scores is None:
-        regions = np.searchsorted(classes, model.predict(grid)).reshape(across.shape)
-        ax.contourf(across, up, regions, np.arange(len(classes) + 1) - 0.5, colors=colours, alpha=0.15)
+        ax.contourf(
+            across, up, regions.reshape(across.shape), np.arange(len(classes) + 1) - 0.5, colors=colours, alpha=0.15
+        )
     else:
         scores = scores.reshape(across.shape)
         ax.contourf(

@@ -73,6 +73,11 @@ def online(X: jax.Array, y: jax.Array, key: jax.Array) -> jm.PerceptronResult:
     return jm.online_perceptron(X, y, key=key)
 
 
+def head_loss(rows: Any) -> Any:
+    head = jm.multiclass_svm(rows[:25], jnp.arange(25) % 5, 5, C=0.1)
+    return jax.nn.log_softmax(jm.decision(head, None, rows[25:]))[:, 0].mean()
+
+
 def calls() -> dict[str, tuple[Any, ...]]:
     """Each call, then its arguments. Call this after choosing the hardware, since it traces a fit."""
     # The shapes of a9a and its test set, and fewer rows for the calls that store a Gram matrix.
@@ -93,6 +98,9 @@ def calls() -> dict[str, tuple[Any, ...]]:
             *(*small, Cs, gamma),
         ),
         "gradient": (jax.grad(validation_loss, (2, 3)), *a9a, C, gamma, *new),
+        "few_shot": (jax.vmap(jax.grad(head_loss)), floats(256, 100, 784)),
+        "multiclass": (lambda X, y, gamma: jm.multiclass_svm(X, y, 10, kernel=jm.RBF(gamma)), *small, gamma),
+        "squared_hinge": (lambda X, y: jm.svm(X, y, loss="squared_hinge"), *a9a),
         "decision": (jm.decision, jax.eval_shape(rbf, *a9a, C, gamma), a9a[0], new[0]),
         "many_runs": (jax.vmap(online, (None, None, 0)), *a9a, keys),
         "one_run": (online, *a9a, jax.ShapeDtypeStruct((), keys.dtype)),

@@ -14,7 +14,7 @@ from unittest import mock
 import jax
 import numpy as np
 import scipy.sparse
-from reference import rbf, violation_of
+from reference import multiclass_violation, rbf, violation_of
 
 import jaxmargin as jm
 from jaxmargin._backend import programs
@@ -28,7 +28,17 @@ FITS = {
     "cubic": ("poly", "working_set", True),
     "newton": ("linear", "newton", True),
     "linear": ("linear", "working_set", True),
+    "linear by coordinates": ("linear", "coordinate_descent", False),
 }
+
+
+OTHERS = (
+    "squared rbf working_set",
+    "squared linear newton",
+    "multiclass rbf working_set",
+    "multiclass rbf projected_gradient",
+    "multiclass linear coordinate_descent",
+)
 
 
 def spoil(rng, X, flaw):
@@ -110,8 +120,28 @@ def by_estimator(kind, X, y, weights, C, gamma):
     return model.status_, judge(ok, sums, model.intercept_[0], norm, y, np.abs(coef), C * weights, True, scored)
 
 
+def by_other_formulation(name, X, y, weights, C, gamma):
+    """`name` is "squared" or "multiclass", a kernel and a solver."""
+    formulation, kind, solver = name.split()
+    X, weights, C, gamma = (np.float32(value) for value in (X, weights, C, gamma))
+    options = {"C": C, "weights": weights, "solver": solver, "max_steps": 300 if solver == "working_set" else 1000}
+    options |= {"kernel": jm.RBF(gamma) if kind == "rbf" else jm.Linear(), "tol": TOL}
+    labels, cost = np.where(y > 0, 2, X[:, 2] > np.median(X[:, 2])), (C * weights).astype(float)
+    many = formulation == "multiclass"
+    fit = jax.device_get(
+        jm.multiclass_svm(X, labels, 3, **options) if many else jm.svm(X, y, loss="squared_hinge", **options)
+    )
+    X, coef = X.astype(float), fit.coef.astype(float)
+    sums = rbf(X, X[fit.support], float(gamma)) @ coef[fit.support] if kind == "rbf" else X @ fit.w.T
+    if many:
+        violation = multiclass_violation(sums, labels, fit.coef, cost)
+    else:
+        violation = violation_of(sums + coef / (2 * cost), y, fit.alpha, np.inf)
+    return jm.Status(int(fit.status)), {"violation": violation / TOL} if fit.ok else {}
+
+
 def search(name, seeds, rows=1400, width=20):
-    """The count of each ending, and the broken promises. `name` is in `FITS`, or is "SVC " and a kernel."""
+    """The count of each ending, and the broken promises. `name` is in `FITS` or `OTHERS`, or is "SVC " and a kernel."""
     endings, broken = collections.Counter(), []
     for seed in seeds:
         # Half of the calls take the program that jit would, instead of the estimators'.
@@ -119,7 +149,7 @@ def search(name, seeds, rows=1400, width=20):
         with warnings.catch_warnings(), traced:
             warnings.simplefilter("ignore", jm.ConvergenceWarning)
             try:
-                fit = by_function if name in FITS else by_estimator
+                fit = by_function if name in FITS else by_other_formulation if name in OTHERS else by_estimator
                 status, shares = fit(name.removeprefix("SVC "), *draw(seed, rows, width))
             except ValueError as error:
                 assert "overflow" in str(error)
@@ -131,5 +161,5 @@ def search(name, seeds, rows=1400, width=20):
 
 if __name__ == "__main__":
     first, count, *shape = map(int, sys.argv[1:])
-    for name in (*FITS, "SVC rbf", "SVC poly", "SVC linear"):
+    for name in (*FITS, *OTHERS, "SVC rbf", "SVC poly", "SVC linear"):
         print(name, *search(name, range(first, first + count), *shape), flush=True)

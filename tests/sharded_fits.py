@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import blobs, integer_rows
+from reference import blobs, clusters, integer_rows
 
 import jaxmargin as jm
 
@@ -73,6 +73,18 @@ def check_rows(kernel, solver):
     assert all(np.abs(shard.data - expected[0][shard.index]).mean() < 0.01 for shard in alpha.addressable_shards)
 
 
+def check_classes():
+    X, labels = clusters(1, rows=800)
+
+    def fit(X, labels, axis_name="d"):
+        found = jm.multiclass_svm(X, labels, 4, kernel=jm.RBF(0.3), axis_name=axis_name)
+        return found.coef, found.dual, found.status
+
+    program, placed = compiled(fit, (P("d"), P(), P()), X.astype(np.float32), labels.astype(np.int32))
+    for sharded, expected in zip(program(*placed), fit(X, labels, None), strict=True):
+        assert_shards_match(sharded, expected, atol=0.05)
+
+
 def check_traffic():
     def exchanged(rows):
         X, y = np.zeros((rows, 4), np.float32), np.zeros(rows, np.float32)
@@ -87,5 +99,6 @@ check_rows(jm.RBF(0.3), "working_set")
 if processes == 1:
     check_rows(jm.RBF(0.3), "projected_gradient")
     check_rows(jm.Linear(), "newton")
+    check_classes()
     check_traffic()
 print("all match")

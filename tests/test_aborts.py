@@ -30,8 +30,9 @@ pytestmark = pytest.mark.optimised
             "order",
         ),
         ("svm", "biased svm", "newton", "max_margin", "cross_validate", "bounds"),
+        ("coordinates", "multiclass", "linear multiclass"),
     ],
-    ids=["runs", "fits"],
+    ids=["runs", "fits", "other fits"],
 )
 def test_no_call_aborts_the_compiler(calls):
     done = subprocess.run(

@@ -16,21 +16,25 @@ pytestmark = pytest.mark.device
 
 def both(X, y, weights=None, **parameters):
     parameters["decision_function_shape"] = "ovo"
-    return jm.SVC(**parameters).fit(X, y, weights), sklearn.svm.SVC(tol=1e-7, **parameters).fit(X, y, weights)
+    return jm.SVC(**parameters).fit(X, y, weights), sklearn.svm.SVC(tol=1e-5, **parameters).fit(X, y, weights)
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "precomputed"])
 def test_many_small_pairs_agree_with_libsvm(kernel, any_choices):
     X, y = clusters(0, rows=600, classes=70)
     y[:60], weights = 7, np.random.default_rng(0).uniform(0.5, 2, 600)
-    X = rbf(X, X, 0.3) if kernel == "precomputed" else X + 100
-    ours, theirs = both(X, y, weights, kernel=kernel, gamma=0.3)
-    assert ours.status_ == jm.Status.CONVERGED and ours.gap_ < 1e-2 and len(ours.n_iter_) == 70 * 69 // 2
-    # LIBSVM rounds its kernel values to float32, which rows far from the origin magnify.
-    theirs = both(X - 100, y, weights, kernel=kernel)[1] if kernel == "linear" else theirs
-    assert_allclose(
-        ours.decision_function(X[:50]), theirs.decision_function(X[:50] - 100 * (kernel == "linear")), atol=2e-2
+    X = rbf(X, X, 0.3) if kernel == "precomputed" else X
+    parameters, far = (
+        {"kernel": kernel, "gamma": 0.3, "decision_function_shape": "ovo"},
+        1e4 * (kernel != "precomputed"),
     )
+    # LIBSVM would not finish on rows so far from the origin.
+    ours, theirs = (
+        jm.SVC(**parameters).fit(X + far, y, weights),
+        sklearn.svm.SVC(tol=1e-5, **parameters).fit(X, y, weights),
+    )
+    assert ours.status_ == jm.Status.CONVERGED and ours.gap_ < 1e-2 and len(ours.n_iter_) == 70 * 69 // 2
+    assert_allclose(ours.decision_function(X[:50] + far), theirs.decision_function(X[:50]), atol=2e-2)
 
 
 def test_each_small_pair_is_certified_and_votes_as_in_libsvm():

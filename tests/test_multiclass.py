@@ -38,15 +38,16 @@ def test_it_finds_the_optimum_with_weights_and_an_empty_class(solver, either_way
         assert fit.free.any() and np.abs(margins[fit.free] - 1).max() < 2e-3
 
 
-@pytest.mark.parametrize("kernel", [jm.RBF(0.2), jm.Linear()])
-def test_in_bounded_memory_and_from_a_warm_start(kernel, either_way):
+@pytest.mark.parametrize(
+    ("kernel", "solver"), [(jm.RBF(0.2), "auto"), (jm.Linear(), "working_set"), (jm.Linear(), "coordinate_descent")]
+)
+def test_in_bounded_memory_and_from_a_warm_start(kernel, solver):
     X, labels = clusters(3, rows=700, classes=3)
     K = X @ X.T if kernel.explicit else rbf(X, X, 0.2)
-    fit = jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20)
-    assert fit.solver == "working_set"
+    fit = jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, solver=solver)
     assert_certified(fit, K, labels, 1.0)
     assert_allclose(jm.decision(fit, X, X[:9]), K[:9] @ np.asarray(fit.coef), atol=1e-3)
-    again = jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, init=fit)
+    again = jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, init=fit, solver=solver)
     assert again.ok and again.steps <= 2 < fit.steps
     with pytest.raises(MemoryError, match="working_set"):
         jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, solver="projected_gradient")

@@ -54,7 +54,7 @@ def where_rows(kept: jax.Array, values: jax.Array) -> jax.Array:
 
 
 def nonzero_lines(values: jax.Array) -> jax.Array:
-    return values != 0 if values.ndim == 1 else (values != 0).any(axis=1)
+    return values.astype(bool) if values.ndim == 1 else values.astype(bool).any(axis=1)
 
 
 def tiles_in(count: Any, size: int) -> Any:

@@ -34,10 +34,8 @@ _TINY_PAIR = 256
 _CALL_ROWS, _BLOCK_ENTRIES = 2**16, 2**17
 
 
-@programs.jit("plan", "aim")
-def _solve(
-    prepared: Prepared, rows: Any, ids: Any, bounds: Any, init: Any, count: Any, tol: Any, plan: FitPlan, aim: float
-) -> Any:
+@programs.jit("plan")
+def _solve(prepared: Prepared, rows: Any, ids: Any, bounds: Any, init: Any, count: Any, tol: Any, plan: FitPlan) -> Any:
     """The first `count` lanes of `ids` into so many `rows`. Each variable lies between zero and its bound."""
     prepared = jax.tree.map(lambda leaf: leaf[0], prepared)
     gram, size = prepared.space, ids.shape[1]
@@ -49,7 +47,8 @@ def _solve(
 
     def solve_some(index: Any) -> subsets.Found:
         some, ends, start = (indexing.tile(part, index, at_once) for part in (ids, bounds, init))
-        zero, tols, steps = lanes.single((0 * tol, tol, jnp.int32(1)))
+        aim = jnp.asarray(plan.method.aim(gram.kernel, plan, tol))
+        zero, tols, steps, aim = lanes.single((0 * tol, tol, jnp.int32(1), aim))
         problems = Problem(jnp.sign(ends), jnp.minimum(ends, 0), jnp.maximum(ends, 0), zero, tols, steps, aim, plan)
         return subsets.solve(gram, jnp.asarray(definite), some, problems, start)
 
@@ -147,9 +146,7 @@ class _Crowd:
                 inputs[2][: len(some)] = signs * self.init[places]
             with request.packing.computing(np.float64):
                 prepared, numbers = resident.prepared(), (np.int32(len(some)), np.float64(request.tol))
-                found = _solve(
-                    prepared, np.int32(len(rows)), *inputs, *numbers, plan, plan.method.aim(request.kernel, plan)
-                )
+                found = _solve(prepared, np.int32(len(rows)), *inputs, *numbers, plan)
             coef, b, norm, gap, certified = (np.array(part)[: len(some)] for part in found)
             if table.w is not None:
                 centre = 0 if prepared.centre is None else np.asarray(prepared.centre)[0, : block.shape[1]]

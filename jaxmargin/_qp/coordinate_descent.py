@@ -5,7 +5,7 @@ move, and passes over them several times, dropping those that have come to rest 
 must sum to zero, each moves against a partner.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,8 +67,9 @@ def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
     return None if plain else "the linear kernel, bias=False, a finite C and all the rows on one device"
 
 
-def aim(kernel: BaseKernel, plan: FitPlan) -> float:
-    return 0.7 if plan.formulation.smooth else 0.1 if plan.per_row == 1 else 0.25
+def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> Any:
+    # A smooth loss is off by only the square of the violation.
+    return 0.7 if plan.formulation.smooth else jnp.clip(1.5e-5 / tol, 0.015, 0.25)
 
 
 def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
@@ -137,11 +138,8 @@ def _passes(design: Design, problem: Problem, point: Point, target: jax.Array) -
             return _Visit(place, row, variables, [indexing.at(now.coef, at) for at in variables], now)
 
         def visit(_: jax.Array, visit: _Visit) -> _Visit:
-            (coef, w, pull), (*_, lists, kept, worst), place = (
-                _move(design, problem, curvatures, visit),
-                visit.now,
-                visit.place,
-            )
+            coef, w, pull = _move(design, problem, curvatures, visit)
+            place, (lists, kept, worst) = visit.place, visit.now[2:]
             lists = indexing.put(lists, size - source + kept, visit.variables[0])
             after = _Pass(coef, w, lists, kept + (pull > -goal).astype(jnp.int32), jnp.maximum(worst, pull))
             return arriving(jnp.where(place < count - stride, place + stride, place + stride - count), after)

@@ -120,7 +120,7 @@ class Method(Protocol):
     def needs(self, kernel: BaseKernel, plan: FitPlan) -> str | None:
         """What it needs and this fit lacks, if anything."""
 
-    def aim(self, kernel: BaseKernel, plan: FitPlan) -> float:
+    def aim(self, kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> Any:
         """The share of tol to solve to. A linear model is judged by its primal objective, which needs more digits
         than the dual does."""
 

@@ -52,7 +52,7 @@ def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
     return "the linear kernel" if not kernel.explicit else "two classes" if plan.per_row > 1 else None
 
 
-def aim(kernel: BaseKernel, plan: FitPlan) -> float:
+def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> float:
     return 0.1
 
 

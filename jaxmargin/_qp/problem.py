@@ -37,7 +37,7 @@ class Problem:
     tol: jax.Array
     max_steps: jax.Array
     # The share of tol at which to ask for a certificate.
-    aim: float = dataclasses.field(metadata=_STATIC)
+    aim: jax.Array
     plan: "FitPlan" = dataclasses.field(metadata=_STATIC)
     ridge: jax.Array | None = None
 
@@ -78,7 +78,7 @@ class Problem:
         return (coef > self.lower) & (coef < self.upper)
 
     def free_rows(self, coef: jax.Array) -> jax.Array:
-        """The rows that lie on the margin."""
+        """The rows whose variables can move both ways."""
         return self.free(coef)
 
     def residual(self, coef: jax.Array, scores: jax.Array) -> jax.Array:
@@ -173,7 +173,7 @@ class Problem:
         return jnp.where(giving, coef * jnp.maximum(1 - excess / total, 0), coef)
 
     def tidied(self, coef: jax.Array) -> jax.Array:
-        """Without what rounding has left in groups that should be all zero."""
+        """After many steps, without what their rounding has added to the sum of a small group."""
         return coef
 
     def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:

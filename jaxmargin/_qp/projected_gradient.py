@@ -35,7 +35,7 @@ class Work(NamedTuple):
     offset: jax.Array
 
 
-def aim(kernel: BaseKernel, plan: FitPlan) -> float:
+def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> float:
     return 0.1 if kernel.explicit and plan.per_row > 1 else 0.9
 
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from .._backend import fusing, indexing, loops
+from .._backend.numerics import epsilon
 from .._matrices.gram import Gram
 from .problem import Problem, Strain
 
@@ -67,7 +68,8 @@ class RowSums(Problem):
         return jnp.where(coef > 0, total, jnp.where(coef < 0, coef / negative * total, 0))
 
     def tidied(self, coef: jax.Array) -> jax.Array:
-        return jnp.where(self._for_each(jnp.logical_and(*self._row_maxima(coef > 0, coef < 0))), coef, 0)
+        total, size = self._row_sums(coef, jnp.abs(coef))
+        return jnp.where(self._for_each(jnp.abs(total) > 4 * epsilon(coef) * size), self.feasible(coef), coef)
 
     def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:
         """A row's sum is concave in its shift, so Newton's method closes in from above, and ends."""

@@ -35,7 +35,7 @@ class Work(NamedTuple):
     middle: jax.Array
 
 
-def aim(kernel: BaseKernel, plan: FitPlan) -> float:
+def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> float:
     return 0.01 if kernel.explicit else 0.9
 
 

@@ -25,7 +25,7 @@ class Hinge:
     def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
         return {Fault.LABELS: jnp.abs(y) != 1}
 
-    def pose(self, lane: Any, plan: FitPlan, aim: float) -> Problem:
+    def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
         cost, y = costs(lane, plan), jnp.where(lane.weights > 0, lane.y, 0)
         excess = jnp.zeros_like(cost) if lane.excess is None else lane.excess * y
         return Problem(
@@ -37,7 +37,7 @@ class Hinge:
 class SquaredHinge(Hinge):
     smooth: ClassVar[bool] = True
 
-    def pose(self, lane: Any, plan: FitPlan, aim: float) -> Problem:
+    def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
         hinge, cost = super().pose(lane._replace(excess=None), plan, aim), costs(lane, plan)
         # So small a cost changes no digit of a model, and a smaller one would overflow the ridge or its slope.
         ridge = jnp.where(cost > 0, 0.5 / jnp.maximum(cost, jnp.finfo(cost.dtype).tiny ** 0.45), 0)
@@ -53,7 +53,7 @@ class CrammerSinger:
     def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
         return {Fault.CLASS_LABELS: ~((y >= 0) & (y < self.per_row) & (y == jnp.round(y)))}
 
-    def pose(self, lane: Any, plan: FitPlan, aim: float) -> Problem:
+    def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
         cost, used = costs(lane, plan)[:, None], (lane.weights > 0)[:, None]
         own = used & (lane.y[:, None] == jnp.arange(self.per_row, dtype=lane.y.dtype)[None, :])
         upper, linear = jnp.where(own, cost, 0).ravel(), own.astype(cost.dtype).ravel()

@@ -69,7 +69,7 @@ def _changes(plan: FitPlan, inputs: _Inputs, tangents: _Inputs, y: jax.Array, ou
     def pose(inputs: _Inputs) -> tuple[Rows, BaseKernel, Problem]:
         C, weights = jnp.where(sound & jnp.isfinite(inputs.C), inputs.C, 1), jnp.where(used, inputs.weights, 0)
         lane = FitLane(y, C, weights, None, None, None)
-        return inputs.X, inputs.kernel.harmless(), plan.formulation.pose(lane, plan, 1.0)
+        return inputs.X, inputs.kernel.harmless(), plan.formulation.pose(lane, plan, None)
 
     problem = pose(inputs)[2]
     coef, scores = (jnp.where(problem.used, values.ravel(), 0) for values in (fit.coef, outcome.scores))

@@ -96,7 +96,9 @@ def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driv
     def padded(values: jax.Array) -> jax.Array:
         return indexing.pad_rows(values, plan.padded_rows(len(used)) * plan.per_row) if values.ndim else values
 
-    problem = plan.formulation.pose(lane, plan, plan.method.aim(prepared.kernel, plan))
+    problem = plan.formulation.pose(
+        lane, plan, jnp.asarray(plan.method.aim(prepared.kernel, plan, lane.tol), cost.dtype)
+    )
     init = None if guess is None else padded(jnp.where(problem.used, guess.ravel() * problem.signs, 0))
     problem = fusing.once(jax.tree.map(padded, problem))
     return Posed(problem, fault), driver.start(prepared.space, problem, init, fault > 0)
@@ -162,7 +164,9 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
     invalid = status == int(Status.INVALID_INPUT)
     per_row = {"alpha": jnp.abs(coef), "coef": coef, "iterate": jnp.abs(coef if plan.hard else iterate)}
     per_row, scores, free = jax.tree.map(problem.by_row, (per_row, scores, problem.free(coef)))
-    per_row |= {"support": indexing.nonzero_lines(per_row["coef"]), "free": problem.free_rows(coef)}
+    # With many classes, a row is on the margin if the variable of its own class is free.
+    marks = {"support": per_row["coef"], "free": free & problem.by_row(problem.linear != 0)}
+    per_row |= jax.tree.map(indexing.nonzero_lines, marks)
     summary: dict[str, Any] = {
         "n_rows": shards.sum(indexing.nonzero_lines(problem.by_row(problem.used))),
         "b": b,
