@@ -117,7 +117,7 @@ def multiclass_svm(
         labels: Whole numbers from 0 to `classes` - 1. A class may have no rows.
         classes: Their number, at least 2. It cannot be traced.
         C: The price of a unit of loss. A concrete infinity gives the hard margin.
-        solver: "auto", "projected_gradient", or "working_set", which works in bounded memory.
+        solver: As in `svm`. "auto" takes projected gradient for a small problem, and stays within `memory`.
 
     The other arguments are those of `svm`.
     """

@@ -38,6 +38,7 @@ OTHERS = (
     "multiclass rbf working_set",
     "multiclass rbf projected_gradient",
     "multiclass linear coordinate_descent",
+    "multiclass linear auto",
 )
 
 

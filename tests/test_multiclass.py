@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from reference import clusters, multiclass_margins, multiclass_optimum, multiclass_violation, rbf
+from sklearn.datasets import load_wine
 from test_gradients import assert_matches_differences
 
 import jaxmargin as jm
 
 pytestmark = pytest.mark.device
-SOLVERS = ["projected_gradient", "working_set"]
+SOLVERS = ["projected_gradient", "working_set", "newton"]
 
 
 def assert_certified(fit, K, labels, cost, tol=1e-3):
@@ -91,10 +92,17 @@ def test_lanes_have_their_own_status_and_masks(any_choices):
 def test_a_fit_that_is_cut_short_is_no_worse_than_zero():
     X, labels = clusters(7, distance=0.5)
     with pytest.warns(jm.ConvergenceWarning):
-        fit = jm.multiclass_svm(X * [1, 1, 30, 1, 300], labels, 4, C=100.0, max_steps=20)
+        fit = jm.multiclass_svm(X * [1, 1, 30, 1, 300], labels, 4, C=100.0, max_steps=20, solver="projected_gradient")
     w = np.asarray(fit.w, np.float64)
     losses = np.maximum(0, 1 - multiclass_margins(X * [1, 1, 30, 1, 300] @ w.T, labels))
     assert np.sum(w**2) / 2 + 100 * losses.sum() <= 100 * 60 * (1 + 1e-6)
+
+
+def test_unscaled_features_are_no_trouble(x64, either_way):
+    X, labels = load_wine(return_X_y=True)
+    fit = jm.multiclass_svm(X, labels, 3)
+    assert fit.ok and fit.solver == "auto"
+    assert_allclose([fit.primal, fit.dual], multiclass_optimum(X @ X.T, labels, 3, 1.0), rtol=1e-3)
 
 
 def test_bad_input_is_named():
@@ -105,7 +113,7 @@ def test_bad_input_is_named():
         (ValueError, "at least 2", lambda: jm.multiclass_svm(X, 0 * labels, 1)),
         (TypeError, "number of classes", lambda: jm.multiclass_svm(X, labels, np.arange(4))),
         (TypeError, "not traced", lambda: jax.jit(lambda k: jm.multiclass_svm(X, labels, k))(4)),
-        (ValueError, "two classes", lambda: jm.multiclass_svm(X, labels, 4, solver="newton")),
+        (ValueError, "linear kernel", lambda: jm.multiclass_svm(X, labels, 4, kernel=jm.RBF(1), solver="newton")),
         (ValueError, r"\(60, 4\)", lambda: jm.multiclass_svm(X, labels, 4, init=np.zeros(60))),
         (ValueError, "score for each class", lambda: jm.margin(X, np.ones(60), jm.multiclass_svm(X, labels, 4))),
     ]:

@@ -6,6 +6,7 @@ hands over.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from .._matrices.kernels import BaseKernel
@@ -17,27 +18,28 @@ from .method import FitPlan
 NEWTON_MAX_FEATURES = 3000
 # The share of Newton's cost that a dual method gets.
 _TRIAL = 0.7
+# From the rows, the variables in each and the entries of X.
+_STEP_MICROSECONDS: dict[str, Callable[[int, int, int], float]] = {
+    working_set.NAME: lambda n, k, entries: 50 + n * n / 70 if n <= 512 else 300 + n * k / 50 + entries / 16_000,
+    projected_gradient.NAME: lambda n, k, entries: 2 + n * k / 40 + n * n * k / 50_000,
+    coordinate_descent.NAME: lambda n, k, entries: 30 + max(n * min(k, 16), 4096) * (0.03 + entries / n / 2500),
+}
 
 
-def _newton_microseconds(plan: FitPlan, rows: int, width: int, entries: int) -> float:
+def _newton_microseconds(plan: FitPlan, rows: int, weights: int, entries: int) -> float:
     """Like the next, fitted to two CPU cores. Only their ratio counts."""
-    step = 20 + width**2 / 200 + width**3 / 200_000 + rows / 100 + entries / 2500
-    return (8 * step + rows * width**2 / 40_000) if plan.formulation.smooth else 25 * step + rows * width**2 / 25_000
-
-
-def _step_microseconds(plan: FitPlan, rows: int, entries: int) -> float:
-    if not plan.method.ON_GRAM:
-        return 30 + max(rows, 4096) * (0.03 + entries / rows / 2500)
-    return 50 + rows**2 / 70 if rows <= plan.hardware.whole_problem else 300 + rows / 50 + entries / 16_000
+    per_row = 0.01 if plan.per_row == 1 else plan.per_row / 16
+    step = 20 + weights**2 / 200 + weights**3 / 200_000 + rows * per_row + entries / 2500
+    steps, matrices = (8, 0.6) if plan.formulation.smooth else (25, 1)
+    return steps * step + matrices * rows * weights**2 / 25_000
 
 
 def patience(plan: FitPlan, X: Rows) -> int:
     """The steps that the method of `plan` gets before Newton takes over."""
     rows, width = X.shape[0] * plan.shards.count, X.shape[1]
     entries = rows * (width if X.dense else min(width, 256))
-    return max(
-        int(_TRIAL * _newton_microseconds(plan, rows, width, entries) / _step_microseconds(plan, rows, entries)), 1
-    )
+    budget = _TRIAL * _newton_microseconds(plan, rows, width * plan.per_row, entries)
+    return max(int(budget / _STEP_MICROSECONDS[plan.method.NAME](rows, plan.per_row, entries)), 1)
 
 
 def successor(plan: FitPlan) -> FitPlan:
@@ -48,18 +50,22 @@ def _with(plan: FitPlan, method: Any, *, hands_over: bool = False) -> FitPlan:
     return dataclasses.replace(plan, method=method, hands_over=hands_over)
 
 
-def cheapest(plan: FitPlan, X: Rows, kernel: BaseKernel) -> FitPlan:
-    rows, width, on_cpu = X.shape[0] * plan.shards.count, X.shape[1], plan.hardware.visits_rows
-    if plan.per_row > 1:
-        fits = plan.gram_bytes(X) <= plan.memory and (not on_cpu or rows <= plan.hardware.whole_problem)
-        by_rows = on_cpu and not coordinate_descent.needs(kernel, plan)
-        return _with(plan, projected_gradient if fits else coordinate_descent if by_rows else working_set)
+def _dual_method(plan: FitPlan, X: Rows, kernel: BaseKernel) -> Any:
+    rows, on_cpu = X.shape[0] * plan.shards.count, plan.hardware.visits_rows
+    if plan.per_row > 1 and plan.gram_bytes(X) <= plan.memory and (not on_cpu or rows <= plan.hardware.whole_problem):
+        return projected_gradient
     # With few long rows, their Gram matrix is the shorter description.
-    by_rows = on_cpu and not coordinate_descent.needs(kernel, plan) and not (X.dense and 2 * rows <= width)
-    dual = coordinate_descent if by_rows else working_set
+    by_rows = on_cpu and not coordinate_descent.needs(kernel, plan) and not (X.dense and 2 * rows <= X.shape[1])
+    return coordinate_descent if by_rows else working_set
+
+
+def cheapest(plan: FitPlan, X: Rows, kernel: BaseKernel) -> FitPlan:
+    rows, width, dual = X.shape[0] * plan.shards.count, X.shape[1], _dual_method(plan, X, kernel)
     # The hard margin takes Newton's finer resolution whenever that is cheap.
-    if newton.needs(kernel, plan) or width > min(NEWTON_MAX_FEATURES, max(rows, 512 if plan.hard else 64)):
+    few = 512 if plan.hard else 64
+    weights = width * plan.per_row
+    if newton.needs(kernel, plan) or weights > NEWTON_MAX_FEATURES or (width > rows and weights > few):
         return _with(plan, dual)
-    trial = _with(plan, dual, hands_over=True)
-    promising = width > 40 and (rows <= plan.hardware.whole_problem or width >= 160)
-    return trial if on_cpu and promising and not plan.hard else _with(plan, newton)
+    promising = plan.hardware.visits_rows and width >= (41 if rows <= plan.hardware.whole_problem else 160)
+    tries = (promising or plan.per_row > 1) and not plan.hard
+    return _with(plan, dual, hands_over=True) if tries else _with(plan, newton)

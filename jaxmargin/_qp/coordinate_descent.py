@@ -16,7 +16,7 @@ from .._backend import indexing, loops
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import feature_methods
-from .feature_methods import Design, implied_w, scores_of
+from .feature_methods import Design, scores_of
 from .method import FitPlan, Point, Step
 from .pair_steps import curvature_of, exchange
 from .problem import Problem
@@ -85,13 +85,8 @@ def default_max_steps(rows: int) -> int:
 
 
 def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
-    coef = jnp.zeros_like(problem.linear) if init is None else init
-    w = (
-        jnp.zeros(problem.plan.variables(design.X.shape[1])[::-1], coef.dtype)
-        if init is None
-        else implied_w(design, problem, coef)
-    )
-    return Point(coef, coef if init is None else scores_of(design, w), Work(w, jnp.int32(0), jnp.int32(0)))
+    coef, scores, w = feature_methods.first_model(design, problem, init)
+    return Point(coef, scores, Work(w, jnp.int32(0), jnp.int32(0)))
 
 
 def _move(design: Design, problem: Problem, curvatures: jax.Array, visit: _Visit) -> tuple[jax.Array, ...]:

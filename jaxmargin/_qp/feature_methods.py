@@ -59,6 +59,15 @@ def scores_of(design: Design, w: jax.Array) -> jax.Array:
     return design.X.times(w.T).ravel()
 
 
+def first_model(design: Design, problem: Problem, init: jax.Array | None) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """coef, the scores and w, at `init` or at zero."""
+    if init is None:
+        zeros = jnp.zeros_like(problem.linear)
+        return zeros, zeros, jnp.zeros(problem.plan.variables(design.X.shape[1])[::-1], zeros.dtype)
+    w = implied_w(design, problem, init)
+    return init, scores_of(design, w), w
+
+
 def is_consistent(problem: Problem, mass: jax.Array, imbalance: jax.Array, mismatch: jax.Array, tol: jax.Array) -> Any:
     """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol` of Σ |coef|."""
     bias = not problem.bias or jnp.abs(imbalance) <= (tol / 100 + epsilon(mass)) * mass
@@ -87,6 +96,6 @@ def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]
         # Each feature is also held to its own scale, since separability does not depend on units.
         reach, radius = (resolution(w.dtype) * mass, jnp.sqrt(shards.max(jnp.where(problem.used, design.diagonal, 0))))
         unbounded = (mass > 0) & (jnp.sqrt(dual_norm) <= reach * radius / 2)
-        unbounded &= jnp.all(jnp.abs(implied) <= reach * design.magnitudes)
+        unbounded &= jnp.all(jnp.abs(implied).reshape(lines.shape) <= reach * design.magnitudes[None])
     verdict = Audit(primal_norm, dual_norm, errors, problem.used, consistent, jnp.bool(True), unbounded)
     return Point(coef, scores, point.work), verdict

@@ -17,7 +17,7 @@ from .._backend.numerics import epsilon, matmul, tiny
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import feature_methods
-from .feature_methods import Design, implied_w, is_consistent
+from .feature_methods import Design, implied_w, is_consistent, scores_of
 from .method import FitPlan, Point, Step
 from .problem import Problem
 from .projections import rising_root
@@ -49,7 +49,7 @@ class Work(NamedTuple):
 
 
 def needs(kernel: BaseKernel, plan: FitPlan) -> str | None:
-    return "the linear kernel" if not kernel.explicit else "two classes" if plan.per_row > 1 else None
+    return None if kernel.explicit else "the linear kernel"
 
 
 def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> float:
@@ -57,11 +57,13 @@ def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> float:
 
 
 def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
-    return 3 * X.shape[1] ** 2 * X.dtype.itemsize, f"matrices of {X.shape[1]:,} features squared"
+    size = X.shape[1] * plan.per_row
+    return 3 * size**2 * X.dtype.itemsize, f"matrices of {size:,} weights squared"
 
 
 def lane_entries(X: Rows, plan: FitPlan) -> int:
-    return 4 * X.shape[1] * (X.shape[1] + min(X.shape[0], plan.hardware.newton_tile(*X.shape)))
+    size = X.shape[1] * plan.per_row
+    return 4 * size * (size + min(X.shape[0], plan.hardware.newton_tile(X.shape[0], size)))
 
 
 def default_max_steps(rows: int) -> int:
@@ -69,14 +71,11 @@ def default_max_steps(rows: int) -> int:
 
 
 def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
-    shards, coef = problem.shards, jnp.zeros_like(problem.linear) if init is None else init
-    w = jnp.zeros(design.X.shape[1], coef.dtype) if init is None else implied_w(design, problem, coef)
-    scores = coef if init is None else design.X.times(w)
+    shards, (coef, scores, w) = problem.shards, feature_methods.first_model(design, problem, init)
     b = problem.offset(coef, scores, problem.strain(coef, scores))
-    count = shards.sum(problem.used).astype(coef.dtype)
-    mean_norm, mean_cost = shards.sums(
-        jnp.where(problem.used, design.diagonal, 0) / count, (problem.upper - problem.lower) / count
-    )
+    count, view = shards.sum(problem.used).astype(coef.dtype), problem.primal_view(scores, scores)[0]
+    costs = jnp.repeat(view.upper - view.lower, problem.plan.per_row)
+    mean_norm, mean_cost = shards.sums(jnp.where(problem.used, design.diagonal, 0) / count, costs / count)
     penalty = jnp.minimum(mean_cost, _START / jnp.where(mean_norm > 0, mean_norm, 1))
     if problem.ridge is not None:
         # The loss is smooth already. Unless it is very stiff, it needs no anchor.
@@ -85,23 +84,33 @@ def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
     return Point(coef, scores, Work(w, b, problem.linear - scores - b, coef, penalty, jnp.int32(0)))
 
 
-def _second_moments(design: Design, problem: Problem, chosen: jax.Array, damping: Any) -> jax.Array:
-    """Zᵀ diag(damping) Z for the `chosen` rows Z, which end in a constant feature if there is a bias."""
-    rows, width = design.X.shape
-    size = min(rows, problem.plan.hardware.newton_tile(rows, width))
-    ids, count = problem.plan.hardware.compact(chosen, size)
+def _second_moments(design: Design, problem: Problem, free: jax.Array, damping: Any) -> jax.Array:
+    """The derivative of Xᵀcoef in -w, per unit of penalty. With a bias, the rows end in a constant feature."""
+    (rows, width), per_row, free = design.X.shape, problem.plan.per_row, problem.by_row(free)
+    size = min(rows, problem.plan.hardware.newton_tile(rows, width * per_row))
+    ids, count = problem.plan.hardware.compact(free if per_row == 1 else free.sum(axis=1) > 1, size)
 
     def add(index: jax.Array, total: jax.Array) -> jax.Array:
         members = indexing.tile(ids, index, size)
         Z = design.X.block(members)
+        if per_row > 1:
+            return total + _moments_within_rows(Z, indexing.take(free, members).astype(Z.dtype))
         if problem.bias:
             Z = jnp.concatenate([Z, (members < rows).astype(Z.dtype)[:, None]], axis=1)
         if problem.ridge is not None:
             Z *= jnp.sqrt(indexing.take(damping, members))[:, None]
         return total + matmul(Z.T, Z)
 
-    zeros = jnp.zeros((width + problem.bias,) * 2, design.diagonal.dtype)
+    zeros = jnp.zeros((width * per_row + problem.bias,) * 2, design.diagonal.dtype)
     return problem.shards.combine(loops.fori_loop(indexing.tiles_in(count, size), add, zeros))
+
+
+def _moments_within_rows(Z: jax.Array, free: jax.Array) -> jax.Array:
+    """Σ P ⊗ zzᵀ, where P takes the mean out of the `free` variables of the row z."""
+    spread = (free[:, :, None] * Z[:, None, :]).reshape(len(Z), -1)
+    lines = jnp.arange(spread.shape[1]) // Z.shape[1]
+    apart = jnp.where(lines[:, None] == lines[None, :], jnp.tile(matmul(spread.T, Z), (1, free.shape[1])), 0)
+    return apart - matmul(spread.T, spread / jnp.maximum(free.sum(axis=1, keepdims=True), 1))
 
 
 def _solve_definite(matrix: jax.Array, vector: jax.Array) -> jax.Array:
@@ -127,33 +136,35 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
     shards, (w, b, residual, anchor, penalty, effort) = problem.shards, point.work
     damping = 1 if problem.ridge is None else 1 / (1 + penalty * problem.ridge)
     wish = damping * (anchor + penalty * residual)
-    coef = jnp.clip(wish, problem.lower, problem.upper)
+    coef = problem.confined(wish)[0]
     wish, coef, free = fusing.once((wish, coef, problem.free(coef)))
 
-    gradient = w - implied_w(design, problem, coef)
+    gradient = (w - implied_w(design, problem, coef)).ravel()
     mass, imbalance, loose = shards.sums(jnp.abs(coef), coef, free.astype(coef.dtype))
     settled = is_consistent(problem, mass, imbalance, jnp.sum(gradient**2), problem.tol / 100)
-    regulariser = jnp.ones_like(w)
+    regulariser = jnp.ones_like(gradient)
     if problem.bias:
         gradient = jnp.append(gradient, -imbalance)
         # With no free row the bias has no curvature; the line search then finds how far to go.
         regulariser = jnp.append(regulariser, jnp.where(loose > 0, 0, penalty if problem.ridge is None else 1))
     inputs = free & (target < jnp.inf), damping, regulariser, penalty, gradient
     direction = problem.plan.in_turn(_direction)(design, problem, *inputs)
-    dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction, jnp.zeros_like(b))
-    change = jnp.where(problem.used, design.X.times(dw) + db, 0)
+    dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction.reshape(w.shape), jnp.zeros_like(b))
+    change = jnp.where(problem.used, scores_of(design, dw) + db, 0)
 
-    descent, stiffness = fusing.tallies(-gradient * direction, jnp.pad(dw * dw, (0, int(problem.bias))))
+    descent, stiffness = fusing.tallies(-gradient * direction, jnp.pad((dw * dw).ravel(), (0, int(problem.bias))))
 
     def slope(length: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        trial = jnp.clip(wish - length * penalty * damping * change, problem.lower, problem.upper)
-        bend, pull = shards.sums(jnp.where(problem.free(trial), damping * change * change, 0), change * (coef - trial))
+        trial = problem.confined(wish - length * penalty * damping * change)[0]
+        bend, pull = shards.sums(damping * problem.confined_change(trial, change) ** 2, change * (coef - trial))
         return length * stiffness - descent + pull, stiffness + penalty * bend, 1e-3 * descent
 
     one = jnp.ones_like(b)
     length = rising_root(slope, one, 0 * one, jnp.inf * one, problem.plan.hardware.unroll)
     w, b, residual = w + length * dw, b + length * db, residual - length * change
-    moved = jnp.clip(damping * (anchor + penalty * residual), problem.lower, problem.upper)
+    moved, shift = problem.confined(damping * (anchor + penalty * residual))
+    # What a row's residuals have in common changes nothing, and would take their digits.
+    residual = residual if problem.plan.per_row == 1 else residual - shift / penalty
     residual, moved, scores = fusing.once((residual, moved, problem.linear - residual - b))
 
     # If no row changed its state, the function was quadratic along the step, which therefore solved it.

@@ -176,6 +176,14 @@ class Problem:
         """After many steps, without what their rounding has added to the sum of a small group."""
         return coef
 
+    def confined(self, wish: jax.Array) -> tuple[jax.Array, Any]:
+        """The nearest point at which each row keeps its own constraints, and the shift of each that gives it."""
+        return jnp.clip(wish, self.lower, self.upper), 0
+
+    def confined_change(self, coef: jax.Array, change: jax.Array) -> jax.Array:
+        """The derivative of `confined`, where it gives `coef`."""
+        return jnp.where(self.free(coef), change, 0)
+
     def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:
         """The feasible `clip(damping * (wish - shift))`, and that shift in the multipliers."""
         shift = self.zero_multipliers()

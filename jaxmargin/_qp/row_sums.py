@@ -71,6 +71,14 @@ class RowSums(Problem):
         total, size = self._row_sums(coef, jnp.abs(coef))
         return jnp.where(self._for_each(jnp.abs(total) > 4 * epsilon(coef) * size), self.feasible(coef), coef)
 
+    def confined(self, wish: jax.Array) -> tuple[jax.Array, Any]:
+        return self.project(wish, 1)
+
+    def confined_change(self, coef: jax.Array, change: jax.Array) -> jax.Array:
+        free = self.free(coef)
+        total, count = self._row_sums(jnp.where(free, change, 0), free)
+        return jnp.where(free, change - self._for_each(total / jnp.maximum(count, 1).astype(total.dtype)), 0)
+
     def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:
         """A row's sum is concave in its shift, so Newton's method closes in from above, and ends."""
         release = wish - self.upper
