@@ -25,7 +25,9 @@ def with_sentinels(value):
     return X, y
 
 
-@pytest.mark.parametrize("name", ["rbf", "rbf by gradients", "cubic", "newton", "SVC rbf", "SVC linear"])
+@pytest.mark.parametrize(
+    "name", ["rbf", "rbf by gradients", "cubic", "newton", "multiclass rbf working_set", "SVC rbf", "SVC linear"]
+)
 def test_a_short_search_finds_no_broken_promise(name):
     endings, broken = hunt.search(name, range(27))
     assert broken == [] and endings["CONVERGED"] >= (25 if "SVC" in name else 3)

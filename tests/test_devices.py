@@ -76,6 +76,9 @@ def every_function(X, y, key):
             jm.bounds.hinge(X, y, fit, runs.counts[0], bias=True),
             jm.bounds.best_hinge(X, y),
         ),
+        jax.grad(lambda X: jm.multiclass_svm(X, y > 0, 3).w.sum())(X),
+        jm.multiclass_svm(X, y > 0, 3, kernel=jm.RBF(0.3), solver="working_set"),
+        jax.grad(lambda X: jm.svm(X, y, loss="squared_hinge", bias=False, solver="coordinate_descent").dual)(X),
         (jm.bounds.leave_one_out(fit), jm.bounds.generalization(fit, X, y)),
     ]
 

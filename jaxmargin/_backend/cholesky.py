@@ -62,7 +62,7 @@ class InTiles(NamedTuple):
             found = _factor(rest, ridge) if most == 1 else loops.cond(i == j, lambda: _factor(rest, ridge), below)
             onward = jnp.where(i == j, i + 1, i), jnp.where(i == j, 0, j + 1), ridge
             place = loops.select(_must_retry(found, ridge), (0 * i, 0 * j, _GROWTH * ridge), onward)
-            return *fusing.once(place), indexing.put(tiles, (i * (i + 1) >> 1) + j, found)
+            return *fusing.once(place), indexing.put(tiles, _place(i, j), found)
 
         start = jnp.int32(0), jnp.int32(0), ridge, jnp.zeros((most * (most + 1) // 2, size, size), ridge.dtype)
         *_, ridge, tiles = loops.while_loop(lambda carry: carry[0] < lines, advance, start)
@@ -87,5 +87,9 @@ class InTiles(NamedTuple):
         return loops.fori_loop(self.lines, lambda step, x: substitute(True, step, x), x)
 
 
+def _place(i: jax.Array, j: jax.Array) -> jax.Array:
+    return (i * (i + 1) >> 1) + j
+
+
 def _at(tiles: jax.Array, i: jax.Array, j: jax.Array) -> jax.Array:
-    return indexing.at(tiles, (i * (i + 1) >> 1) + j)
+    return indexing.at(tiles, _place(i, j))

@@ -75,12 +75,20 @@ def first(found: dict[Fault, Any]) -> jax.Array:
     return code
 
 
+def wrong_labels(y: jax.Array) -> jax.Array:
+    return jnp.abs(y) != 1
+
+
+def wrong_weights(weights: jax.Array) -> jax.Array:
+    return ~(jnp.isfinite(weights) & (weights >= 0))
+
+
 def bad_labels(y: jax.Array, used: jax.Array) -> jax.Array:
-    return jnp.any(used & (jnp.abs(y) != 1))
+    return jnp.any(used & wrong_labels(y))
 
 
 def bad_weights(weights: jax.Array) -> jax.Array:
-    return ~jnp.all(jnp.isfinite(weights) & (weights >= 0))
+    return jnp.any(wrong_weights(weights))
 
 
 def not_finite(tree: Any) -> jax.Array:

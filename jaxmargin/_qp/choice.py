@@ -16,8 +16,8 @@ from .method import FitPlan
 
 # Beyond this, factorising a features × features matrix at every step costs more than the dual method does.
 NEWTON_MAX_FEATURES = 3000
-# The share of Newton's cost that a dual method gets.
-_TRIAL = 0.7
+# The share of Newton's cost that a dual method gets, unless it sees sooner that this is too little.
+_TRIAL = 1.1
 # From the rows, the variables in each and the entries of X.
 _STEP_MICROSECONDS: dict[str, Callable[[int, int, int], float]] = {
     working_set.NAME: lambda n, k, entries: 50 + n * n / 70 if n <= 512 else 300 + n * k / 50 + entries / 16_000,

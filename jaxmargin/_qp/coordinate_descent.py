@@ -17,7 +17,7 @@ from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import feature_methods
 from .feature_methods import Design, scores_of
-from .method import FitPlan, Point, Step
+from .method import FitPlan, Point, Step, is_behind
 from .pair_steps import curvature_of, exchange
 from .problem import Problem
 
@@ -27,7 +27,6 @@ ON_GRAM = False
 
 # A step ends once it has cut the violation to this share, or has made a visit for each variable, up to so many a row.
 _REDUCTION, _MOST_VISITS = 0.05, 16
-_BEHIND = 8
 # A stride that is a prime above the length of a list reaches all of it.
 _STRIDES = np.array(
     [1_000_000_007, 1_190_494_771, 1_355_000_057, 1_500_450_271, 1_610_612_741, 1_999_999_973, 2_038_074_743]
@@ -158,8 +157,7 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
     violation = problem.strain(coef, scores).violation
     stuck = ~problem.shards.any(coef != point.coef)
     if problem.plan.hands_over:
-        # The violation falls about geometrically, so it is soon clear whether the steps will be enough.
-        stuck |= violation > _BEHIND * target ** (work.steps / problem.max_steps).astype(target.dtype)
+        stuck |= is_behind(violation, target, work.steps.astype(target.dtype) / problem.max_steps.astype(target.dtype))
     return Point(coef, scores, work), violation, stuck | ~(violation > target)
 
 

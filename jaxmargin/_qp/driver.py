@@ -117,7 +117,9 @@ def _audit(space: Any, problem: Problem, state: State) -> State:
         Status.NOT_SEPARABLE: audit.unbounded,
         Status.STALLED: (strikes >= _PATIENCE)
         | (state.arrived & lost_in_rounding & (error > tol) & (not problem.hard)),
-        Status.MAX_STEPS: state.steps >= problem.max_steps,
+        # A method that can hand over says that it has arrived once it sees that its steps will not be enough.
+        Status.MAX_STEPS: (state.steps >= problem.max_steps)
+        | (problem.plan.hands_over & state.arrived & (violation > tol)),
     }
     status = jnp.int32(RUNNING)
     for ending, reached in reversed(endings.items()):

@@ -91,6 +91,11 @@ class Point(NamedTuple):
 Step = tuple[Point, jax.Array, jax.Array]
 
 
+def is_behind(violation: jax.Array, target: jax.Array, spent: jax.Array) -> jax.Array:
+    """Whether a violation that falls geometrically will miss its target, once this share of the steps is `spent`."""
+    return violation > 8 * target**spent
+
+
 class Audit(NamedTuple):
     """What a method vouches for about a point whose scores it has just checked."""
 

@@ -16,8 +16,8 @@ from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import feature_methods, gram_methods, pair_steps, row_steps
-from .method import FitPlan, Point, Step
-from .problem import Problem, products
+from .method import FitPlan, Point, Step, is_behind
+from .problem import Problem, Strain, products
 
 NAME = "working_set"
 AUDIT_PERIOD = 4
@@ -33,6 +33,8 @@ class Work(NamedTuple):
     rows: cache.RowCache | None
     # The residual that the last round was measured from.
     middle: jax.Array
+    # Counted only by a fit that can hand over.
+    rounds: jax.Array | None
 
 
 def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> float:
@@ -76,11 +78,12 @@ def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram, problem.plan.memory)
     kept = jnp.full(inner.working_set // 2, inner.size, jnp.int32)
     rows = cache.empty(gram, slots, unwritten=problem.plan.staged) if slots else None
-    return gram_methods.first_point(gram, problem, init, Work(kept, rows, problem.zero_multipliers()))
+    work = Work(kept, rows, problem.zero_multipliers(), jnp.int32(0) if problem.plan.hands_over else None)
+    return gram_methods.first_point(gram, problem, init, work)
 
 
 def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
-    shards, (kept, _, middle) = problem.shards, point.work
+    shards, (kept, _, middle, _) = problem.shards, point.work
     taken = shards.put(jnp.zeros(gram.diagonal.shape, jnp.int32), kept, kept + 1) > 0
     pulls = problem.urgencies(point.coef, point.scores, middle)
     # Ranking is done in float32, which tells float64 values apart only near zero.
@@ -137,7 +140,7 @@ def _round(variables: Gram, problem: Problem, point: Point, target: jax.Array) -
 def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
     gram, shards, by_row = variables.of_rows, problem.shards, problem.by_row
     ids, solved, change, free, reach, strain = problem.plan.in_turn(_round)(variables, problem, point, target)
-    coef, (kept, rows, _) = shards.put(by_row(point.coef), ids, by_row(solved)).ravel(), point.work
+    coef, (kept, rows, _, rounds) = shards.put(by_row(point.coef), ids, by_row(solved)).ravel(), point.work
     if rows is None:
         scores = gram.add_product(by_row(point.scores), ids, by_row(change)).ravel()
     else:
@@ -145,12 +148,24 @@ def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> 
         scores, rows = cache.add_product(gram, rows, point.scores, ids, change, free > 0, urgency)
     moves, travel = fusing.tallies(change != 0, products(change, reach) ** 2)
     strain = problem.strain(coef, scores)
-    work = Work(kept if _is_whole(gram) else _keep(ids, free), rows, strain.middle)
-    return (
-        Point(coef, scores, work, point.travel + travel),
-        strain.violation,
-        (moves == 0) | ~(strain.violation > target),
+    work = Work(
+        kept if _is_whole(gram) else _keep(ids, free), rows, strain.middle, None if rounds is None else rounds + 1
     )
+    point, arrived = Point(coef, scores, work, point.travel + travel), (moves == 0) | ~(strain.violation > target)
+    return (
+        point,
+        strain.violation,
+        arrived if rounds is None else arrived | _is_hopeless(problem, point, strain, target),
+    )
+
+
+def _is_hopeless(problem: Problem, point: Point, strain: Strain, target: jax.Array) -> jax.Array:
+    """Whether the rounds that are left cannot take in the rows that wait, or close the violation at its rate so far."""
+    spent = point.work.rounds.astype(target.dtype) / problem.max_steps.astype(target.dtype)
+    pull = jnp.max(jnp.stack(problem.urgencies(point.coef, point.scores, strain.middle)), axis=0)
+    needed = 3 * problem.shards.sum(pull > problem.tol) // len(point.work.kept)
+    crowded = (spent > 1 / 8) & (point.work.rounds + needed > problem.max_steps)
+    return crowded | ((spent > 0.4) & is_behind(strain.violation, target, spent))
 
 
 def _keep(ids: jax.Array, free: jax.Array) -> jax.Array:

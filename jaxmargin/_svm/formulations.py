@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from .._checks.faults import Fault
+from .._checks.faults import Fault, wrong_labels
 from .._qp.method import FitPlan
 from .._qp.problem import Problem
 from .._qp.row_sums import RowSums
@@ -23,7 +23,7 @@ class Hinge:
     smooth: ClassVar[bool] = False
 
     def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
-        return {Fault.LABELS: jnp.abs(y) != 1}
+        return {Fault.LABELS: wrong_labels(y)}
 
     def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
         cost, y = costs(lane, plan), jnp.where(lane.weights > 0, lane.y, 0)

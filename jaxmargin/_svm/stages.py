@@ -75,7 +75,7 @@ def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driv
     positive, negative = used & (lane.y > 0), used & (lane.y < 0)
     guess = None if lane.start is None else lane.start.guess()
     by_row = {
-        Fault.WEIGHTS: ~(jnp.isfinite(lane.weights) & (lane.weights >= 0)),
+        Fault.WEIGHTS: faults.wrong_weights(lane.weights),
         Fault.COST: used & (not plan.hard) & ~(jnp.isfinite(cost) & (cost > 0)),
         **({} if guess is None else {Fault.INIT: used & indexing.nonzero_lines(~jnp.isfinite(guess))}),
         **{fault: used & flawed for fault, flawed in (prepared.flaws | plan.formulation.flaws(lane.y)).items()},
