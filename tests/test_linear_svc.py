@@ -87,3 +87,9 @@ def test_what_it_cannot_do_is_said():
 def test_letter():
     X, y = real("letter")
     assert_same_model(jm.LinearSVC().fit(X, y), exact(X, y))
+
+
+def test_balancing_passes_over_a_class_without_weight():
+    X, y = clusters(4)
+    model = jm.LinearSVC(class_weight="balanced").fit(X, y, y > 0)
+    assert 0 not in model.predict(X) and model.score(X[y > 0], y[y > 0]) > 0.7

@@ -114,3 +114,9 @@ def test_one_against_the_rest_in_lockstep_equals_each_class_alone(bias):
     assert fits.ok.all()
     for y, C, w, b in zip(Y, Cs, fits.w, fits.b, strict=True):
         assert_allclose(primal_of(X, y, C, w, b), jm.svm(X, y, C=C, bias=bias, solver="newton").primal, rtol=1e-3)
+
+
+def test_small_pairs_from_a_warm_start_keep_b_in_the_middle():
+    X, y = clusters(6, rows=64, classes=8)
+    warm = jm.SVC(warm_start=True).fit(X, y).set_params(C=0.1).fit(X, y)
+    assert_allclose(warm.intercept_, sklearn.svm.SVC(C=0.1).fit(X, y).intercept_, atol=2e-3)

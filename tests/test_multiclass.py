@@ -105,6 +105,15 @@ def test_unscaled_features_are_no_trouble(x64, either_way):
     assert_allclose([fit.primal, fit.dual], multiclass_optimum(X @ X.T, labels, 3, 1.0), rtol=1e-3)
 
 
+@pytest.mark.parametrize("solver", [*SOLVERS, "coordinate_descent"])
+def test_scores_far_below_tol_still_settle_the_model(solver):
+    X, labels = clusters(11)
+    # At so small a price every row is at its bound, and w is proportional to it.
+    small, tiny = (jm.multiclass_svm(X, labels, 4, C=C, solver=solver) for C in (1e-3, 1e-9))
+    assert small.ok and tiny.ok
+    assert_allclose(tiny.w * 1e9, small.w * 1e3, atol=0.01 * np.abs(small.w * 1e3).max())
+
+
 def test_bad_input_is_named():
     X, labels = clusters(8)
     for error, words, call in [

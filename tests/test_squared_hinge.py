@@ -69,3 +69,18 @@ def test_coordinate_descent_solves_the_hinge_in_lanes(any_choices):
         assert_allclose(primal_of(X, y, C, w, 0), qp_dual(X @ X.T, y, C, bias=False), rtol=2e-4)
     with pytest.raises(ValueError, match="bias=False"):
         jm.svm(X, y, solver="coordinate_descent")
+
+
+def test_extreme_prices_and_weights():
+    X, y = blobs(5, rows=60)
+    plain, scaled = (jm.svm(X * size, y, C=0.01 / size**2, loss="squared_hinge") for size in (1, 1e9))
+    assert_allclose(scaled.w * 1e9, plain.w, atol=1e-3)
+    weights = np.r_[1e-35, np.ones(59)].astype(np.float32)
+    slopes = jax.grad(lambda weights: jm.svm(X, y, weights=weights, loss="squared_hinge").w.sum())
+    assert_allclose(slopes(weights)[1:], slopes(np.round(weights))[1:], atol=1e-3)
+
+
+def test_an_indefinite_kernel_is_named_as_the_cause():
+    X, y = blobs(6, distance=0.5)
+    with pytest.raises(ValueError, match=r"squared hinge.*semi-definite"):
+        jm.svm(X, y, C=10.0, kernel=jm.Sigmoid(1.0), loss="squared_hinge")

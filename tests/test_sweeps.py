@@ -2,6 +2,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+import sklearn.datasets
 import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, dual_of, rbf
@@ -172,3 +173,14 @@ def test_batched_results_can_be_indexed():
         fits[0, 0][0]
     both = jax.vmap(lambda gamma: jm.cross_validate(X, y, 3, Cs=CS, kernel=jm.RBF(gamma)))(np.array([0.3, 1.0]))
     assert both[1].held_out.shape == (3, 120) and both[1].lanes == ()
+
+
+def test_a_warm_start_with_every_variable_at_a_bound_keeps_b_in_the_middle():
+    X, labels = sklearn.datasets.load_iris(return_X_y=True)
+    warm = jm.SVC(warm_start=True).fit(X, labels).set_params(C=0.01).fit(X, labels)
+    np.testing.assert_allclose(warm.intercept_, sklearn.svm.SVC(C=0.01).fit(X, labels).intercept_, atol=2e-3)
+    X, y, folds, Cs = X[50:], np.where(labels[50:] == 1, 1, -1), np.arange(100) % 5, [1e-3, 3e-3, 1e-2, 0.03]
+    for kernel, name in (jm.RBF(0.1), "rbf"), (jm.Linear(), "linear"):
+        for C, scores in zip(Cs, jm.cross_validate(X, y, folds, Cs=Cs, kernel=kernel).scores[:, 0], strict=True):
+            peer = sklearn.svm.SVC(C=C, kernel=name, gamma=0.1, tol=1e-6).fit(X[folds > 0], y[folds > 0])
+            np.testing.assert_allclose(scores, peer.decision_function(X), atol=5e-3)

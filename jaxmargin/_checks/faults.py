@@ -55,7 +55,9 @@ _CAUSES = {
     Fault.SEPARATOR: "The separator holds NaN or infinity, or comes from a call with invalid input.",
     Fault.NO_SEPARATION: "(w, b) does not separate the rows, so it has no canonical form.",
     Fault.UNEXPECTED_BIAS: "u has a bias but the Perceptron has none. Pass bias=True, or fit u with bias=False.",
-    Fault.INDEFINITE: "The hard margin, the geometry and the bounds need a positive semi-definite kernel.",
+    Fault.INDEFINITE: (
+        "The hard margin, the squared hinge, the geometry and the bounds need a positive semi-definite kernel."
+    ),
     Fault.COUNTS: "counts must be finite and not negative, and come from a valid run.",
     Fault.CONFIDENCE: "delta must lie strictly between 0 and 1.",
     Fault.RADIUS: "radius must be finite and at least the radius of the rows in use.",

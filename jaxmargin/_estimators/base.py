@@ -115,7 +115,11 @@ def sample_weights(sample_weight: Any, y: np.ndarray) -> np.ndarray:
 def class_weights(class_weight: Any, classes: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> np.ndarray:
     if class_weight is None:
         return np.ones(len(classes))
-    weights = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=sample_weight)
+    with np.errstate(divide="ignore"):
+        weights = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=sample_weight)
+    if class_weight == "balanced":
+        # A class whose rows have no weight cannot be balanced.
+        weights[np.isinf(weights)] = 0
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError("class_weight must be finite and not negative.")
     return weights

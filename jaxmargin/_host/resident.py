@@ -2,84 +2,24 @@
 
 import functools
 import threading
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from .._backend import lanes, programs, scratch
+from .._backend import scratch
 from .._checks.faults import Fault
 from .._checks.status import Status
-from .._matrices.kernels import BaseKernel
-from .._matrices.rows import Rows
 from .._qp import choice, driver
 from .._qp.method import FitPlan
-from .._qp.problem import Problem
 from .._svm import handover, stages
 from .._svm.path import Start
 from .._svm.plan import FitLane
-from . import compiled, forms
+from . import compiled, forms, staged
 from .packing import Shape
 from .progress import Progress, Slice
 from .sizes import padded
 from .tasks import Request, Solution, Task
-
-
-def _at_once(plan: FitPlan, count: int) -> int:
-    return count if plan.together else plan.hardware.side_by_side(count)
-
-
-def _each(function: Callable[..., Any], plan: FitPlan, *many: Any) -> Any:
-    return lanes.map_lanes(lambda one: function(*one), many, _at_once(plan, lanes.count(many)))
-
-
-@programs.jit("plan", "fits", "screened", "careful")
-def _prepare(
-    X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, fits: int, screened: bool, careful: bool
-) -> stages.Prepared:
-    return _each(lambda X, used: stages.prepare(X, kernel, used, plan, fits, screened, careful), plan, X, used)
-
-
-@programs.jit("plan")
-def _begin(prepared: stages.Prepared, many: FitLane, plan: FitPlan) -> Any:
-    return _each(functools.partial(stages.begin, plan=plan), plan, prepared, many)
-
-
-@programs.jit(donate="state")
-def _take_steps(space: Any, problem: Problem, state: driver.State, until: jax.Array) -> driver.State:
-    return _each(functools.partial(driver.take_steps, until=until), problem.plan, space, problem, state)
-
-
-@programs.jit(donate="state")
-def _review(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> Any:
-    """The state after any audit that is due, and the outcome if it has ended."""
-
-    def review(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> Any:
-        state = driver.audit_if_due(prepared.space, posed.problem, state)
-        return state, stages.finish(prepared, posed, state, repair=False)
-
-    return _each(review, posed.problem.plan, prepared, posed, state)
-
-
-@programs.jit()
-def _repair(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> stages.Outcome:
-    return _each(stages.finish, posed.problem.plan, prepared, posed, state)
-
-
-@programs.jit("plan")
-def _prepare_again(prepared: stages.Prepared, plan: FitPlan) -> stages.Prepared:
-    return _each(functools.partial(handover.prepared_again, plan=plan), plan, prepared)
-
-
-@programs.jit()
-def _rest(many: FitLane, first: stages.Outcome) -> FitLane:
-    return handover.rest(many, first)
-
-
-@programs.jit()
-def _joined(first: stages.Outcome, second: stages.Outcome) -> stages.Outcome:
-    return jax.vmap(handover.joined)(first, second)
 
 
 def from_alpha(alpha: np.ndarray) -> Start:
@@ -128,7 +68,7 @@ class Resident:
         self.plan = plan.for_shared_rows(outline, fits) if len(blocks) == 1 else plan
         self._patience = choice.patience(plan, outline) if plan.hands_over else 0
         inputs = X, form.kernel.checked(X), padded(masks, shape[0], bool), self.plan
-        self._prepare = functools.partial(_prepare, *inputs, min(fits, 3), form.screened, form.careful)
+        self._prepare = functools.partial(staged.prepare, *inputs, min(fits, 3), form.screened, form.careful)
         self._prepared: Any = None
         self._prepared_again: Any = None
         self._preparing = threading.Lock()
@@ -147,39 +87,41 @@ class Resident:
         plan, many = self.plan, many._replace(start=jax.tree.map(self._in_own_dtype, many.start))
         with self._request.packing.computing(self._dtype):
             if not plan.hands_over:
-                return self._run(self.prepared, plan, many, progress, jobs)
-            outcome = self._run(self.prepared, plan, handover.trial(many, self._patience), progress, 0)
+                return self._run(None, plan, many, progress, jobs)
+            outcome = self._run(None, plan, handover.trial(many, self._patience), progress, 0)
             if not handover.is_needed(jax.tree.map(np.asarray, outcome)).any():
                 progress.add(jobs)
                 return outcome
-            prepared = self._for_successor()
-            second = self._run(lambda: prepared, choice.successor(plan), _rest(many, outcome), progress, jobs)
-            return _joined(outcome, second)
+            second = self._run(
+                self._for_successor(), choice.successor(plan), staged.rest(many, outcome), progress, jobs
+            )
+            return staged.joined(outcome, second)
 
     def _for_successor(self) -> stages.Prepared:
         with self._preparing:
             if self._prepared_again is None and self.plan.method.ON_GRAM:
-                self._prepared_again = _prepare_again(self._prepared, self.plan)
+                self._prepared_again = staged.prepare_again(self._prepared, self.plan)
         return self._prepared_again or self._prepared
 
     def _run(
-        self, prepare: Callable[..., stages.Prepared], plan: FitPlan, many: FitLane, progress: Progress, jobs: int
+        self, given: stages.Prepared | None, plan: FitPlan, many: FitLane, progress: Progress, jobs: int
     ) -> stages.Outcome:
+        """One method from start to end, on these rows as they were prepared at first, or as they are `given`."""
         count, tol = len(many.y), self._request.tol
 
         def rehearse() -> None:
-            prepared = self._prepare() if self._prepared is None else self._prepared if plan is self.plan else prepare()
-            posed, state = _begin(prepared, many, plan)
-            state = _take_steps(
+            prepared = given or self._prepared or self._prepare()
+            posed, state = staged.begin(prepared, many, plan)
+            state = staged.take_steps(
                 prepared.space, posed.problem, scratch.filled_in(state, count, outline=True), np.int32(0)
             )
-            _review(prepared, posed, state)
+            staged.review(prepared, posed, state)
 
         def advance(last: tuple[driver.State, Any], until: int) -> Slice:
             state = last[0]
             while True:
-                state = _take_steps(prepared.space, posed.problem, state, np.int32(until))
-                state, outcome = _review(prepared, posed, state)
+                state = staged.take_steps(prepared.space, posed.problem, state, np.int32(until))
+                state, outcome = staged.review(prepared, posed, state)
                 if not (running := np.asarray(state.status) == driver.RUNNING).any():
                     return Slice((state, outcome), 1)
                 if (np.asarray(state.steps)[running] >= until).all():
@@ -190,7 +132,7 @@ class Resident:
             return Slice((state, None), float(done), f"violation {worst:.1e}")
 
         with compiled.expecting(rehearse):
-            posed, begun = _begin(prepared := prepare(), many, plan)
+            posed, begun = staged.begin(prepared := given or self.prepared(), many, plan)
             in_turn = count // plan.hardware.side_by_side(count)
             first = 16 * plan.method.AUDIT_PERIOD // in_turn
             start = scratch.filled_in(begun, count), None
@@ -199,7 +141,7 @@ class Resident:
             endings = set(np.asarray(outcome.fit.status).tolist())
             repair = Status.MAX_STEPS in endings or (Status.STALLED in endings and self._final)
             if repair and not (plan.hard or plan.hands_over):
-                outcome = jax.block_until_ready(_repair(prepared, posed, state))
+                outcome = jax.block_until_ready(staged.repair(prepared, posed, state))
         scratch.give_back(begun, state)
         return outcome
 

@@ -95,6 +95,9 @@ def _next_audit(problem: Problem, steps: jax.Array) -> jax.Array:
 
 def _audit(space: Any, problem: Problem, state: State) -> State:
     point, audit = problem.plan.method.audit(space, problem, state.point)
+    largest = problem.shards.max(jnp.where(problem.used, jnp.abs(space.diagonal), 0))
+    coef, moved = problem.at_vertex(point.coef, jnp.where(audit.definite, largest, jnp.maximum(largest, 1)))
+    point, audit = point._replace(coef=coef), audit._replace(errors=audit.errors + moved)
     certificate = fusing.once(certify(problem, point, audit))
     violation, error, tol = certificate.violation, certificate.error, problem.tol
     stationary, closed = certifies(problem, certificate)

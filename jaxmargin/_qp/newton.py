@@ -136,12 +136,12 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
     shards, (w, b, residual, anchor, penalty, effort) = problem.shards, point.work
     damping = 1 if problem.ridge is None else 1 / (1 + penalty * problem.ridge)
     wish = damping * (anchor + penalty * residual)
-    coef = problem.confined(wish)[0]
+    coef = problem.confined(wish)
     wish, coef, free = fusing.once((wish, coef, problem.free(coef)))
 
     gradient = (w - implied_w(design, problem, coef)).ravel()
     mass, imbalance, loose = shards.sums(jnp.abs(coef), coef, free.astype(coef.dtype))
-    settled = is_consistent(problem, mass, imbalance, jnp.sum(gradient**2), problem.tol / 100)
+    settled = is_consistent(problem, mass, imbalance, jnp.sum(gradient**2), problem.aim * problem.tol / 10)
     regulariser = jnp.ones_like(gradient)
     if problem.bias:
         gradient = jnp.append(gradient, -imbalance)
@@ -155,16 +155,15 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
     descent, stiffness = fusing.tallies(-gradient * direction, jnp.pad((dw * dw).ravel(), (0, int(problem.bias))))
 
     def slope(length: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        trial = problem.confined(wish - length * penalty * damping * change)[0]
+        trial = problem.confined(wish - length * penalty * damping * change)
         bend, pull = shards.sums(damping * problem.confined_change(trial, change) ** 2, change * (coef - trial))
         return length * stiffness - descent + pull, stiffness + penalty * bend, 1e-3 * descent
 
     one = jnp.ones_like(b)
     length = rising_root(slope, one, 0 * one, jnp.inf * one, problem.plan.hardware.unroll)
     w, b, residual = w + length * dw, b + length * db, residual - length * change
-    moved, shift = problem.confined(damping * (anchor + penalty * residual))
-    # What a row's residuals have in common changes nothing, and would take their digits.
-    residual = residual if problem.plan.per_row == 1 else residual - shift / penalty
+    moved = problem.confined(damping * (anchor + penalty * residual))
+    residual = problem.recentred(moved, residual)
     residual, moved, scores = fusing.once((residual, moved, problem.linear - residual - b))
 
     # If no row changed its state, the function was quadratic along the step, which therefore solved it.

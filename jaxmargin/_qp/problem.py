@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 
 from .._backend import fusing, loops
+from .._backend.numerics import epsilon
 from .._backend.shards import UNSHARDED, Shards
 from .._matrices.gram import Gram
 from .projections import project_to_zero_sum
@@ -172,17 +173,37 @@ class Problem:
         giving, total = loops.select(jnp.abs(part) >= jnp.abs(excess), (loose, part), (heavy, whole))
         return jnp.where(giving, coef * jnp.maximum(1 - excess / total, 0), coef)
 
+    def at_vertex(self, coef: jax.Array, largest_value: jax.Array) -> tuple[jax.Array, Any]:
+        """`coef`, on its bounds if only rounding keeps it off them, and the most that this can move a score.
+
+        One such variable would count as free, and pull the offset from the middle of its interval to an end.
+        """
+        if not self.bias or self.hard or self.ridge is not None:
+            return coef, 0
+        nearest = jnp.where(self.upper - coef < coef - self.lower, self.upper, self.lower)
+        dust, mass = self.shards.combine(fusing.tallies(jnp.abs(nearest - coef), jnp.abs(coef)))
+        vertex = (dust <= 8 * epsilon(coef) * mass) & (dust * largest_value <= self.tol / 100)
+        return fusing.once((jnp.where(vertex, nearest, coef), jnp.where(vertex, dust * largest_value, 0)))
+
+    def aimed(self, diagonal: jax.Array) -> Self:
+        """With the `aim` that suits a kernel with this diagonal."""
+        return self
+
     def tidied(self, coef: jax.Array) -> jax.Array:
         """After many steps, without what their rounding has added to the sum of a small group."""
         return coef
 
-    def confined(self, wish: jax.Array) -> tuple[jax.Array, Any]:
-        """The nearest point at which each row keeps its own constraints, and the shift of each that gives it."""
-        return jnp.clip(wish, self.lower, self.upper), 0
+    def confined(self, wish: jax.Array) -> jax.Array:
+        """The nearest point at which each row keeps its own constraints."""
+        return jnp.clip(wish, self.lower, self.upper)
+
+    def recentred(self, coef: jax.Array, values: jax.Array) -> jax.Array:
+        """`values`, less any part that `confined` would ignore at `coef`, and that would only take their digits."""
+        return values
 
     def confined_change(self, coef: jax.Array, change: jax.Array) -> jax.Array:
         """The derivative of `confined`, where it gives `coef`."""
-        return jnp.where(self.free(coef), change, 0)
+        return jnp.where(self.free(coef), self.recentred(coef, change), 0)
 
     def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:
         """The feasible `clip(damping * (wish - shift))`, and that shift in the multipliers."""

@@ -5,7 +5,7 @@ In a row, one variable may be positive, up to its bound, and the others negative
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -67,17 +67,21 @@ class RowSums(Problem):
         total = jnp.where(negative > 0, positive, 0)
         return jnp.where(coef > 0, total, jnp.where(coef < 0, coef / negative * total, 0))
 
+    def aimed(self, diagonal: jax.Array) -> Self:
+        # Where all the scores are far below tol, it would let a row's weight fall on any rival at all.
+        term = self.shards.max(jnp.where(self.upper > 0, self.upper * jnp.abs(diagonal), 0))
+        return dataclasses.replace(self, aim=self.aim * jnp.where(term > 0, jnp.minimum(10 * term, 1), 1))
+
     def tidied(self, coef: jax.Array) -> jax.Array:
         total, size = self._row_sums(coef, jnp.abs(coef))
         return jnp.where(self._for_each(jnp.abs(total) > 4 * epsilon(coef) * size), self.feasible(coef), coef)
 
-    def confined(self, wish: jax.Array) -> tuple[jax.Array, Any]:
-        return self.project(wish, 1)
+    def confined(self, wish: jax.Array) -> jax.Array:
+        return self.project(wish, 1)[0]
 
-    def confined_change(self, coef: jax.Array, change: jax.Array) -> jax.Array:
-        free = self.free(coef)
-        total, count = self._row_sums(jnp.where(free, change, 0), free)
-        return jnp.where(free, change - self._for_each(total / jnp.maximum(count, 1).astype(total.dtype)), 0)
+    def recentred(self, coef: jax.Array, values: jax.Array) -> jax.Array:
+        total, count = self._row_sums(jnp.where(self.free(coef), values, 0), self.free(coef))
+        return values - self._for_each(total / jnp.maximum(count, 1).astype(total.dtype))
 
     def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:
         """A row's sum is concave in its shift, so Newton's method closes in from above, and ends."""

@@ -45,6 +45,7 @@ def solve(gram: Gram, definite: Any, ids: jax.Array, problems: Problem, init: ja
 
     def audit(ids: jax.Array, problem: Problem, block: jax.Array, coef: jax.Array) -> Found:
         envelope, reach = (gram.shards.take(part, ids) for part in (gram.rounding.envelope, gram.rounding.reach))
+        coef = problem.at_vertex(coef, jnp.max(reach) ** 2)[0]
         scores = scores_of(block, coef)
         mass, norm = jnp.sum(jnp.abs(coef) * reach), jnp.sum(coef * scores)
         errors = epsilon(coef) * (2 + (2 * envelope + len(ids) * reach) * mass)

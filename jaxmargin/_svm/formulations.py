@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from .._backend.numerics import tiny
 from .._checks.faults import Fault, wrong_labels
 from .._qp.method import FitPlan
 from .._qp.problem import Problem
@@ -39,9 +41,14 @@ class SquaredHinge(Hinge):
 
     def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
         hinge, cost = super().pose(lane._replace(excess=None), plan, aim), costs(lane, plan)
-        # So small a cost changes no digit of a model, and a smaller one would overflow the ridge or its slope.
-        ridge = jnp.where(cost > 0, 0.5 / jnp.maximum(cost, jnp.finfo(cost.dtype).tiny ** 0.45), 0)
-        lower, upper = jnp.where(hinge.linear < 0, -jnp.inf, 0 * ridge), jnp.where(hinge.linear > 0, jnp.inf, 0 * ridge)
+        # Beside the others so small a cost changes no digit of a model, and a smaller one would overflow the ridge.
+        fixed = lax.stop_gradient(cost)
+        fixed = jnp.maximum(
+            fixed, jnp.maximum(tiny(cost) ** 0.45 * jnp.minimum(plan.shards.max(fixed), 1), 4 * tiny(cost))
+        )
+        # In this form the slope of 1 / 2cost never takes the square of a cost.
+        ridge = jnp.where(cost > 0, 0.5 / fixed / jnp.where(cost == fixed, cost / fixed, 1), 0)
+        lower, upper = (jnp.where(hinge.linear * sign > 0, sign * jnp.inf, jnp.zeros_like(cost)) for sign in (-1, 1))
         return dataclasses.replace(hinge, lower=lower, upper=upper, ridge=ridge)
 
 

@@ -100,7 +100,7 @@ def begin(prepared: Prepared, lane: FitLane, plan: FitPlan) -> tuple[Posed, driv
         lane, plan, jnp.asarray(plan.method.aim(prepared.kernel, plan, lane.tol), cost.dtype)
     )
     init = None if guess is None else padded(jnp.where(problem.used, guess.ravel() * problem.signs, 0))
-    problem = fusing.once(jax.tree.map(padded, problem))
+    problem = fusing.once(jax.tree.map(padded, problem).aimed(prepared.space.diagonal))
     return Posed(problem, fault), driver.start(prepared.space, problem, init, fault > 0)
 
 
@@ -178,9 +178,12 @@ def finish(prepared: Prepared, posed: Posed, state: driver.State, repair: bool =
         "violation": jnp.maximum(certificate.violation, 0),
         "steps": state.steps,
     }
-    indefinite = (
+    indefinite: Any = (
         plan.hard & ~shards.any(problem.used & ~jnp.isfinite(state.point.scores)) & (prepared.kernel.definite() is None)
     )
+    if plan.formulation.smooth:
+        # Nothing bounds its variables, so an indefinite kernel lets them run away.
+        indefinite = prepared.kernel.definite() is None or prepared.kernel.known_indefinite()
     cause = jnp.where(indefinite, jnp.int32(Fault.INDEFINITE), jnp.int32(Fault.OVERFLOW))
     fault = jnp.where(invalid & (posed.fault == 0), cause, posed.fault)
     summary, status, fault = shards.agreed((faults.spoil(summary, invalid), status, fault))
