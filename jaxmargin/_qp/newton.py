@@ -74,7 +74,8 @@ def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
     shards, (coef, scores, w) = problem.shards, feature_methods.first_model(design, problem, init)
     b = problem.offset(coef, scores, problem.strain(coef, scores))
     count, view = shards.sum(problem.used).astype(coef.dtype), problem.primal_view(scores, scores)[0]
-    costs = jnp.repeat(view.upper - view.lower, problem.plan.per_row)
+    # The first step should take a cheap row to its bound, although its variables share their pull.
+    costs = jnp.repeat(view.upper - view.lower, problem.plan.per_row) * min(problem.plan.per_row**2, 4)
     mean_norm, mean_cost = shards.sums(jnp.where(problem.used, design.diagonal, 0) / count, costs / count)
     penalty = jnp.minimum(mean_cost, _START / jnp.where(mean_norm > 0, mean_norm, 1))
     if problem.ridge is not None:
