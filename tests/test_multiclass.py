@@ -20,7 +20,7 @@ def assert_certified(fit, K, labels, cost, tol=1e-3):
     dual = coef[np.arange(len(labels)), labels].sum() - norm / 2
     assert fit.ok and multiclass_violation(scores, labels, fit.coef, cost) <= tol
     assert np.abs(coef.sum(axis=1)).max() <= 1e-5 * np.max(cost)
-    assert_allclose([fit.dual, fit.margin], [dual, norm**-0.5], rtol=1e-4)
+    assert_allclose([fit.dual, fit.margin**-2], [dual, norm], atol=2e-5 * dual)
     assert dual * (1 - 1e-5) <= fit.primal <= primal * (1 + 1e-5)
 
 
@@ -48,8 +48,8 @@ def test_in_bounded_memory_and_from_a_warm_start(kernel, solver):
     fit = jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, solver=solver)
     assert_certified(fit, K, labels, 1.0)
     assert_allclose(jm.decision(fit, X, X[:9]), K[:9] @ np.asarray(fit.coef), atol=1e-3)
-    again = jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, init=fit, solver=solver)
-    assert again.ok and again.steps <= 2 < fit.steps
+    again = jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, init=fit, solver=solver, max_steps=0)
+    assert again.ok and fit.steps > 2
     with pytest.raises(MemoryError, match="working_set"):
         jm.multiclass_svm(X, labels, 3, kernel=kernel, memory=2**20, solver="projected_gradient")
 

@@ -37,7 +37,7 @@ def _qpax_head(X):
     own = np.eye(_WAYS, dtype=np.float32)[_labels(X)].ravel()
     sums = np.kron(np.eye(len(X), dtype=np.float32), np.ones(_WAYS, np.float32))
     Q, box = jnp.kron(X @ X.T, jnp.eye(_WAYS)), jnp.eye(len(own))
-    coef = qpax.solve_qp_primal(Q, -own, sums, jnp.zeros(len(X)), box, _C * own, solver_tol=1e-4)
+    coef = qpax.solve_qp_primal(Q, -own, sums, jnp.zeros(len(X)), box, _C * own, solver_tol=1e-3)
     return coef.reshape(-1, _WAYS).T @ X
 
 

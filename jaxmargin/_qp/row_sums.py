@@ -111,7 +111,9 @@ class RowSums(Problem):
         pull = jnp.where(places == self._for_each(partners), -jnp.inf, jnp.maximum(up + own_down, down + own_up))
         # Of a row's zeros only the most urgent moves, since that usually settles the others.
         urgent = self._for_each(self.by_row(jnp.where(coef == 0, pull, -jnp.inf)).argmax(axis=1))
-        return partners, jnp.where((coef != 0) | (places % self.plan.per_row == urgent), pull, -jnp.inf)
+        return partners, jnp.where(
+            (coef != 0) | (places % self.plan.per_row == urgent.astype(jnp.int32)), pull, -jnp.inf
+        )
 
     def group_sums(self, values: jax.Array) -> jax.Array:
         return self._for_each(self.by_row(values).sum(axis=1))
