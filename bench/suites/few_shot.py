@@ -30,14 +30,14 @@ def _our_head(X):
     return jm.multiclass_svm(X, _labels(X), _WAYS, C=_C).w
 
 
-def _qpax_head(X):
+def _qpax_head(X, max_iter=30):
     import jax.numpy as jnp
     import qpax
 
     own = np.eye(_WAYS, dtype=np.float32)[_labels(X)].ravel()
     sums = np.kron(np.eye(len(X), dtype=np.float32), np.ones(_WAYS, np.float32))
     Q, box = jnp.kron(X @ X.T, jnp.eye(_WAYS)), jnp.eye(len(own))
-    coef = qpax.solve_qp_primal(Q, -own, sums, jnp.zeros(len(X)), box, _C * own, solver_tol=1e-3)
+    coef = qpax.solve_qp_primal(Q, -own, sums, jnp.zeros(len(X)), box, _C * own, solver_tol=1e-4, max_iter=max_iter)
     return coef.reshape(-1, _WAYS).T @ X
 
 
@@ -61,7 +61,8 @@ def _objective(support, queries, answer):
 def cases():
     for gradient in False, True:
         for shots in 1, 5, 15:
-            heads = {OURS: _our_head, "qpax": _qpax_head}
+            # At a looser tolerance qpax misses the objective by 1% or more, and at this one float32 never lets it stop.
+            heads = {OURS: _our_head, "qpax": _qpax_head, "qpax, given the steps": partial(_qpax_head, max_iter=7)}
             yield Case(
                 f"{shots} shots{', with the gradient' * gradient}",
                 partial(episodes, shots),
