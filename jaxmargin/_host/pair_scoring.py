@@ -13,7 +13,7 @@ from .scoring import scorer
 _SCORES_AT_ONCE = 2**22
 # With more classes and fewer support vectors in each, a sum per class costs more than a sparse product.
 _MANY_CLASSES, _FEW_VECTORS = 64, 24
-_VALUES_PER_GROUP = 64
+_VALUES_PER_GROUP = 256
 
 
 class PairScorer:
