@@ -239,7 +239,8 @@ def test_goes_on_in_float64_by_itself(monkeypatch):
     indirect=["any_choices"],
 )
 def test_svccv_matches_grid_search(any_choices, parameters, search):
-    (X, y), Cs, gammas = IRIS, [10.0, 0.1, 1.0], [0.1, 1.0]
+    # At a smaller C, balanced classes leave b an interval, and rounding decides where in it LIBSVM ends.
+    (X, y), Cs, gammas = IRIS, [10.0, 0.3, 1.0], [0.1, 1.0]
     groups = np.arange(150) % 7 if isinstance(search["cv"], GroupKFold) else None
     ours = jm.SVCCV(Cs=Cs, gammas=gammas, tol=1e-6, **parameters, **search).fit(X, y, groups=groups)
     theirs = GridSearchCV(sklearn.svm.SVC(tol=1e-6, **parameters), {"C": Cs, "gamma": gammas}, **search).fit(
