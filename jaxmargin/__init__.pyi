@@ -1,5 +1,6 @@
 from . import bounds as bounds
 from . import plot as plot
+from . import rules as rules
 from ._checks.status import ConvergenceWarning as ConvergenceWarning
 from ._checks.status import Status as Status
 from ._decision import decision as decision
@@ -16,6 +17,7 @@ from ._geometry import canonical as canonical
 from ._geometry import margin as margin
 from ._geometry import margins as margins
 from ._geometry import radius as radius
+from ._host.sweeps import sweep as sweep
 from ._matrices.kernels import RBF as RBF
 from ._matrices.kernels import Kernel as Kernel
 from ._matrices.kernels import Linear as Linear
@@ -25,6 +27,8 @@ from ._matrices.kernels import Sigmoid as Sigmoid
 from ._online.orders import order as order
 from ._online.result import PerceptronResult as PerceptronResult
 from ._online.result import online_init as online_init
+from ._planted import planted as planted
+from ._running import online as online
 from ._running import online_perceptron as online_perceptron
 from ._running import perceptron as perceptron
 from ._svm.cross_validation import CrossValidation as CrossValidation

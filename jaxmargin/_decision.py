@@ -14,20 +14,22 @@ from ._backend.placement import placed
 from ._checks import arguments, faults
 from ._matrices.rows import DenseRows
 from ._models import Fit, Separator
+from ._online import voting
 
 
 @placed
 def decision(fit: Fit, X_train: ArrayLike | None, X_new: ArrayLike, *, using: str | None = None) -> jax.Array:
     """The score w·x + b, or Σ coefᵢ K(xᵢ, x) + b, of each row of `X_new`. Its sign is the predicted label.
 
-    A fit of `multiclass_svm` gives (rows, classes), and the largest score of a row predicts.
+    A fit with many classes gives (rows, classes), and the largest score of a row predicts.
 
     Memory is bounded, and only the support vectors are read. `X_train` may be None for a linear model, and
     with `Precomputed()`, where `X_new` is K(new, train). A fit without a model gives NaN, as does a row that
     holds NaN.
 
     `using` picks a Perceptron's model: "last", or "mean", which needs `average=True`. The default is the mean for a
-    run that keeps one.
+    run that keeps one. "vote" needs `record=True` and `X_train`. It is the sum, over the rounds of that call, of the
+    sign of the score after each; with many classes, it counts the rounds after which each had the highest score.
 
     >>> import jaxmargin as jm
     >>> fit = jm.svm([[0.0], [2.0]], [-1, 1], C=10.0)
@@ -38,18 +40,23 @@ def decision(fit: Fit, X_train: ArrayLike | None, X_new: ArrayLike, *, using: st
         raise TypeError(f"fit must be the result of an SVM or a Perceptron, not {type(fit).__name__}.")
     model = _models.of_fit(fit, using)
     X_new = arguments.matrix(X_new, "X_new", may_be_empty=True, may_be_split=True)
-    if model.kernel.explicit or not model.kernel.takes_features:
+    history = meshes.whole(getattr(fit, "history", None)) if using == "vote" else None
+    if not model.kernel.takes_features or (model.kernel.explicit and history is None):
         X_train, width = None, len(model.vector)
     elif X_train is None:
-        raise ValueError("X_train is needed: a kernel model is a sum over its training rows.")
+        raise ValueError("X_train is needed: a kernel model, or a vote, is a sum over its training rows.")
     else:
         X_train = arguments.matrix(X_train, "X_train")
-        width = X_train.shape[1]
-        if X_train.shape[0] != len(model.vector):
-            raise ValueError(f"The fit was made on {len(model.vector)} rows, but X_train has {X_train.shape[0]}.")
+        rows, width = len(model.vector if history is None else history.used), X_train.shape[1]
+        if X_train.shape[0] != rows:
+            raise ValueError(f"The fit was made on {rows} rows, but X_train has {X_train.shape[0]}.")
+        if model.kernel.explicit and width != len(model.vector):
+            raise ValueError(f"The fit was made on {len(model.vector)} features, but X_train has {width}.")
     if X_new.shape[1] != width:
         raise ValueError(f"X_new must have {width} columns for this fit, not {X_new.shape[1]}.")
     inputs, device = (*model[:3], X_train, X_new), hardware.current()
+    if history is not None:
+        return voting.scores(model.kernel, history, X_train, meshes.whole(X_new), device)
     if X_train is not None and programs.host_can_run(inputs):
         # Imported late, since traced calls need none of SciPy.
         from ._host import eager
@@ -75,4 +82,4 @@ def _scores(kernel: Any, vector: jax.Array, b: jax.Array, X: Any, X_new: jax.Arr
     # A failed lane computes on harmless values, so that it adds exactly zero to a gradient that lanes share.
     failed = faults.not_finite((vector, b))
     model = Separator(kernel.harmless(), jnp.where(failed, 0, vector), b)
-    return jnp.where(failed, jnp.nan, model.sums(DenseRows(X), DenseRows(X_new), hardware) + b)
+    return jnp.where(failed, jnp.nan, model.sums(DenseRows(X), DenseRows(X_new), hardware) + b[None])

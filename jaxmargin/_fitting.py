@@ -26,10 +26,6 @@ def _fit(X: Any, y: Any, **options: Any) -> tuple[SVMResult, Any]:
     return fits.fit(*arranged)
 
 
-def _is_infinite(C: Any) -> bool:
-    return not faults.is_traced(C) and bool(np.all(np.asarray(arguments.array(C, "C")) == np.inf))
-
-
 @placed
 def svm(
     X: ArrayLike,
@@ -73,7 +69,7 @@ def svm(
         axis_name: Under `shard_map`, the mesh axis over which the rows of this one fit are split. Rows that are
             sharded along an Explicit axis need neither.
     """
-    hard, formulation = _is_infinite(C), formulations.of_loss(loss)
+    hard, formulation = arguments.is_infinite(C, "C"), formulations.of_loss(loss)
     found = _fit(
         X, y, C=C, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=init, max_steps=max_steps,
         hard=hard, memory=memory, axis_name=axis_name, formulation=formulations.HINGE if hard else formulation,
@@ -123,7 +119,7 @@ def multiclass_svm(
     """
     found = _fit(
         X, labels, C=C, kernel=kernel, bias=False, weights=weights, tol=tol, solver=solver, init=init,
-        max_steps=max_steps, hard=_is_infinite(C), memory=memory, axis_name=axis_name,
+        max_steps=max_steps, hard=arguments.is_infinite(C, "C"), memory=memory, axis_name=axis_name,
         formulation=formulations.CrammerSinger(arguments.classes(classes)),
     )  # fmt: skip
     return faults.conclude(*found)

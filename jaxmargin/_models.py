@@ -43,31 +43,44 @@ class Separator(NamedTuple):
 
 
 def of_fit(fit: Fit, using: str | None = None) -> Separator:
-    if using not in (None, "last", "mean"):
-        raise ValueError(f"using must be 'last' or 'mean', not {using!r}.")
-    if jnp.ndim(fit.b):
+    if using not in (None, "last", "mean", "vote"):
+        raise ValueError(f"using must be 'last', 'mean' or 'vote', not {using!r}.")
+    if using == "vote" and getattr(fit, "history", None) is None:
+        raise ValueError("using='vote' needs a whole run of online or online_perceptron with record=True.")
+    if fit.lanes:
         raise ValueError("fit holds many lanes. Pick one, as in fit[0], or map this call over them with jax.vmap.")
     fit = meshes.whole(fit)
-    if isinstance(fit, PerceptronResult) and fit.sums is not None and using != "last":
-        return Separator(fit.kernel, fit.coef_mean if fit.w is None else fit.w_mean, fit.b_mean)
+    if isinstance(fit, PerceptronResult) and fit.sums is not None and using in (None, "mean"):
+        w = fit.w_mean
+        return Separator(fit.kernel, fit.coef_mean if w is None else w.T, fit.b_mean)
     if using == "mean":
-        raise ValueError("using='mean' needs a run of online_perceptron with average=True.")
+        raise ValueError("using='mean' needs a run of online or online_perceptron with average=True.")
     return Separator(fit.kernel, fit.coef if fit.w is None else fit.w.T, fit.b)
 
 
-def given(u: Any, X: Any, name: str = "u", using: str | None = None) -> Separator:
-    """From a fit on the rows `X`, a vector w or a pair (w, b)."""
+def classes_of(u: Any) -> int | None:
+    """Their number, if `u` is a fit with a score for each."""
+    vector = of_fit(u, "last").vector if isinstance(u, Fit) else None
+    return None if vector is None or vector.ndim == 1 else vector.shape[1]
+
+
+def given(u: Any, X: Any, name: str = "u", using: str | None = None, classes: int | None = None) -> Separator:
+    """From a fit on the rows `X`, a vector w or a pair (w, b). With `classes`, w has a line for each."""
     if isinstance(u, Fit):
         found = of_fit(u, using)._replace(absent=u.status == int(Status.NOT_SEPARABLE))
-        if found.vector.ndim > 1:
+        if found.vector.ndim > 1 and classes is None:
             raise ValueError(f"{name} is a fit with a score for each class, and this needs one with a single score.")
         found = found._replace(indefinite=isinstance(u, SVMResult) and u.indefinite)
+        if found.kernel.explicit:
+            found = found._replace(vector=found.vector.T)
     else:
-        paired = isinstance(u, tuple | list) and len(u) == 2 and arguments.array(u[0], "w").ndim == 1
+        axes = 1 if classes is None else 2
+        paired = isinstance(u, tuple | list) and len(u) == 2 and arguments.array(u[0], "w").ndim == axes
         found = Separator(LINEAR, *(u if paired else (u, 0)))
-    length, per = (X.shape[1], "feature") if found.kernel.explicit else (X.shape[0], "row")
-    return found._replace(
-        kernel=kernels.checked(found.kernel, X),
-        vector=arguments.vector(found.vector, name, length, X.dtype, per),
-        b=arguments.scalar(found.b, "b", X.dtype),
-    )
+    if found.kernel.explicit:
+        vector = arguments.lines(found.vector, name, classes, X.shape[1], X.dtype).T
+    else:
+        vector = arguments.vector(found.vector, name, X.shape[0], X.dtype, each=classes or 1)
+    b = arguments.biases(found.b, "b", classes, X.dtype)
+    b = b if classes is None else jnp.broadcast_to(b, classes)
+    return found._replace(kernel=kernels.checked(found.kernel, X), vector=vector, b=b)

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from ._checks.status import Status
 from ._decision import decision
+from ._host.sweeps import sweep
 from ._models import Fit
 from ._online.result import PerceptronResult
 from ._svm.cross_validation import CrossValidation
@@ -72,28 +75,100 @@ def boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def mistake_curves(runs: PerceptronResult, bound: Any = None, *, label: str = "bound", ax: Axes | None = None) -> Axes:
-    """Mistakes so far against rounds, for one or many online runs made with `record=True`."""
-    if runs.mistaken is None:
-        raise ValueError("Mistake curves need runs of online_perceptron with record=True.")
-    ax = ax or plt.gca()
-    flags = np.asarray(runs.mistaken).reshape(-1, runs.mistaken.shape[-1])
-    rounds = np.unique(np.linspace(0, flags.shape[1], _CURVE_POINTS).round().astype(int))
-    curves = np.array([np.r_[0, np.cumsum(run)][rounds] for run in flags])
-    if len(curves) > 1:
-        ax.plot(rounds, curves.T, color="C0", linewidth=0.6, alpha=max(0.02, min(0.5, 10 / len(curves))))
-    ax.plot(
-        rounds,
-        np.median(curves, axis=0),
-        color="navy",
-        label=f"median of {len(curves):,} runs" if len(curves) > 1 else "run",
-    )
-    if bound is not None and np.isfinite(bound):
-        ax.axhline(float(bound), color="C3", linestyle="--", label=f"{label}, {float(bound):,.0f}")
-        if float(bound) > 10 * curves.max() > 0:
+def band(x: Any, values: Any, *, label: str | None = None, color: Any = None, ax: Axes | None = None) -> Axes:
+    """The median of `values` against `x`, within a band over all the runs and a darker one over their middle half.
+
+    `values` has `x` along its last axis, and the runs along any others. Each call takes the axes' next colour.
+    """
+    x, curves = np.asarray(x), np.asarray(values, float)
+    if x.ndim != 1 or curves.shape[-1:] != x.shape:
+        raise ValueError(f"values must have an entry for each of x along its last axis, not shape {curves.shape}.")
+    curves = curves.reshape(-1, len(x))[:, np.argsort(x)]
+    ax, x = ax or plt.gca(), np.sort(x)
+    least, low, median, high, most = np.quantile(curves, [0, 0.25, 0.5, 0.75, 1], axis=0)
+    label = label or (f"median of {len(curves):,} runs" if len(curves) > 1 else "run")
+    (line,) = ax.plot(x, median, color=color, label=label)
+    for ends in [(least, most), (low, high)] * (len(curves) > 1):
+        ax.fill_between(x, *ends, color=line.get_color(), alpha=0.18, linewidth=0)
+    ax.legend()
+    return ax
+
+
+def _valid(runs: PerceptronResult) -> PerceptronResult:
+    if np.any(np.asarray(runs.status) == Status.INVALID_INPUT):
+        raise ValueError("Some of these runs had invalid input. Pick the others, as in runs[runs.ok].")
+    return runs
+
+
+def _rounds_of(snapshots: PerceptronResult) -> np.ndarray:
+    return np.asarray(snapshots.rounds).reshape(-1, snapshots.lanes[-1]).max(axis=0)
+
+
+def mistake_curves(
+    runs: PerceptronResult,
+    bound: Any = None,
+    *,
+    label: str | None = None,
+    name: str | None = None,
+    color: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Mistakes so far against rounds, as a `band`, for online runs made with `record=True` or with `snapshots`.
+
+    `name` is that of the runs in the legend, and `label` that of the `bound`, or of the runs if there is none.
+    """
+    if _valid(runs).mistaken is not None:
+        flags = np.asarray(runs.mistaken).reshape(-1, np.asarray(runs.mistaken).shape[-1])
+        rounds = np.unique(np.linspace(0, flags.shape[1], _CURVE_POINTS).round().astype(int))
+        curves = np.pad(np.add.reduceat(flags, rounds[:-1], axis=1, dtype=np.int64).cumsum(axis=1), ((0, 0), (1, 0)))
+    elif runs.snapshots is not None:
+        rounds, curves = _rounds_of(runs.snapshots), np.asarray(runs.snapshots.mistakes)
+    else:
+        raise ValueError("Mistake curves need online runs with record=True or with snapshots.")
+    ax = band(rounds, curves, label=name or (label if bound is None else None), color=color, ax=ax)
+    if bound is not None and np.isfinite(bound := float(getattr(bound, "bound", bound))):
+        text = f"{label or 'bound'}, {bound:,.0f}"
+        ax.axhline(bound, color=ax.lines[-1].get_color(), linestyle="--", label=text)
+        if bound > 10 * curves.max() > 0:
             ax.set_yscale("symlog", linthresh=1, linscale=0.3)
-    ax.set(xlabel="round", ylabel="mistakes", title="Online Perceptron", xlim=(0, rounds[-1]), ylim=(0, None))
-    ax.legend(loc="lower right" if ax.get_yscale() == "symlog" else "center right")
+    ax.set(xlabel="round", ylabel="mistakes")
+    ax.margins(x=0)
+    # Unlike a limit, this leaves room for the next call's curves.
+    ax.lines[-1].sticky_edges.y.append(0)  # type: ignore[union-attr]
+    ax.legend(loc="lower right" if ax.get_yscale() == "symlog" else "best")
+    return ax
+
+
+def error_curves(
+    runs: PerceptronResult,
+    X_train: Any,
+    X_test: Any,
+    y_test: Any,
+    *,
+    using: str | None = None,
+    label: str | None = None,
+    color: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The error on test rows against rounds, as a `band`, for online runs made with `snapshots`.
+
+    `X_train` and `using` are as in `decision`. A score of zero is an error.
+    """
+    if (snapshots := _valid(runs).snapshots) is None:
+        raise ValueError("Error curves need online runs with snapshots.")
+    y, axes = np.asarray(y_test), len(snapshots.lanes)
+    classes = np.arange(snapshots.b.shape[-1]) if snapshots.b.ndim > axes else np.array([-1, 1])
+    if y.shape != (len(X_test),) or not np.isin(y, classes).all():
+        raise ValueError(f"y_test must have a label for each row of X_test, from {classes[0]} to {classes[-1]}.")
+
+    def error(model: PerceptronResult) -> jax.Array:
+        scores = decision(model, X_train, X_test, using=using)
+        return (scores.argmax(axis=1) != y if scores.ndim > 1 else ~(scores * y > 0)).mean()
+
+    models = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[axes:]), snapshots)
+    errors = sweep(error, models).reshape(snapshots.lanes)
+    ax = band(_rounds_of(snapshots), errors, label=label, color=color, ax=ax)
+    ax.set(xlabel="round", ylabel="test error")
     return ax
 
 

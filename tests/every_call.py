@@ -9,12 +9,16 @@ import sys
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxmargin as jm
 from jaxmargin._backend import indexing, loops, single_kernel
 
 KEY, RBF = jax.random.key(0), jm.RBF(0.5)
+OWN_RULE = jm.rules.Rule(
+    lambda _, m, q: jnp.clip(jax.nn.sigmoid(-m) * jnp.exp(-jnp.tanh(m)) / jnp.sqrt(jnp.log1p(q**2)), 0, 1)
+)
 RUNS = ("mistakes", "w", "last_mistake", "b", "status", "rounds")
 FITS = ("dual", "alpha", "status", "b", "steps")
 CALLS = {
@@ -24,6 +28,8 @@ CALLS = {
     "resumed": (lambda X, y: jm.online_perceptron(X, y, init=jm.online_init(X[0]), epochs=2), RUNS),
     "perceptron": (lambda X, y: jm.perceptron(X, y, max_updates=9), RUNS),
     "kernel run": (lambda X, y: jm.online_perceptron(X, y, kernel=RBF), ("mistakes", "coef")),
+    "rule": (lambda X, y: jm.online(X, y, OWN_RULE, key=KEY, snapshots=[0, 2], average=True), RUNS),
+    "classes": (lambda X, y: jm.online(X, y > 0, jm.rules.PassiveAggressive(), classes=3), RUNS),
     "decision": (lambda X, y: jm.decision(jm.online_perceptron(X, y), None, X), ("real",)),
     "geometry": (lambda X, y: jm.margin(X, y, jm.online_perceptron(X, y).w) + jm.radius(X), ("real",)),
     "order": (lambda X, y: jm.order(KEY, len(y)), ("real",)),

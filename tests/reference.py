@@ -3,6 +3,7 @@
 import lzma
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -71,6 +72,23 @@ def online_loop(X, y, bias=False):
         w = w + label * z * flags[-1]
         total = total + w
     return w[:-1], w[-1], np.array(flags), total[:-1] / len(y), total[-1] / len(y)
+
+
+def played(X, y, tau, classes=None, weights=None):
+    """For a rule `tau(m, q)`: each (w, b) from the start on, and for each round whether it erred and updated."""
+    Z, weights = np.c_[X, np.ones(len(y))], np.ones(len(y)) if weights is None else weights
+    models, mistaken, updated = [np.zeros((classes, Z.shape[1]) if classes else Z.shape[1])], [], []
+    for z, label, weight in zip(Z, y, weights, strict=True):
+        scores, direction = models[-1] @ z, label
+        if classes:
+            rival = max((k for k in range(classes) if k != label), key=lambda k: (scores[k], -k))
+            direction = np.eye(classes)[label] - np.eye(classes)[rival]
+        margin = np.dot(direction, scores)
+        step = tau(margin, z @ z * (2 if classes else 1))
+        models.append(models[-1] + weight * step * np.multiply.outer(direction, z))
+        mistaken.append(margin <= 0)
+        updated.append(step != 0)
+    return SimpleNamespace(models=np.array(models), mistaken=np.array(mistaken), updated=np.array(updated))
 
 
 def qp_dual(K, y, cost, bias=True):

@@ -22,6 +22,7 @@ PERCEPTRON_FAILURES = {
         (jm.LinearSVC(), dict.fromkeys(EQUIVALENCE, "As in scikit-learn, tol is far above the check's 1e-7.")),
         (jm.Perceptron(), PERCEPTRON_FAILURES),
         (jm.OnlinePerceptron(), PERCEPTRON_FAILURES),
+        (jm.OnlinePerceptron(kernel="rbf", rule=jm.rules.PassiveAggressive(1.0), average=True), PERCEPTRON_FAILURES),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -32,8 +32,9 @@ MODELS = {
     "linearsvc": (jm.LinearSVC(intercept_scaling=2), FRAME, NAMES),
     "perceptron": (jm.Perceptron(random_state=np.random.RandomState(0)), X, Y > 0),
     "online": (jm.OnlinePerceptron(average=True), FRAME, NAMES),
+    "aggressive": (jm.OnlinePerceptron(kernel="rbf", rule=jm.rules.PassiveAggressive(), average=True), FRAME, NAMES),
 }
-FIRST = {"linearsvc": 2}
+FIRST = {"linearsvc": 2, "aggressive": 3}
 RELEASED = Path(__file__).with_name("released")
 
 
@@ -58,9 +59,10 @@ def test_released_files_still_open(name, version):
     assert_allclose(model.decision_function(rows)[::50], expected, atol=1e-9)
     assert set(model.classes_) == set(labels) and model.status_ is jm.Status.CONVERGED
     assert vars(model).keys() == vars(fresh.fit(rows, labels)).keys() and repr(model)[:30] == repr(fresh)[:30]
-    if name == "online":
+    if hasattr(model, "partial_fit"):
         assert (model.partial_fit(rows, labels).rounds_ == 6 * 150).all()
-        assert_allclose(model.coef_, fresh.partial_fit(rows, labels).coef_)
+        assert_allclose(model.decision_function(rows), fresh.partial_fit(rows, labels).decision_function(rows))
+        assert_array_equal(model.updates_, fresh.updates_)
 
 
 def test_bad_files_get_a_clear_error(tmp_path):

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from jaxmargin import rules
 from jaxmargin._backend import hardware
 from jaxmargin._online import rounds
+from jaxmargin._online.game import Game, Model, Rounds
 from jaxmargin._qp import pair_steps
 
 plgpu = pytest.importorskip("jax.experimental.pallas.mosaic_gpu") if hardware.PALLAS_READY else None
@@ -100,7 +102,7 @@ def game(lanes, width=5):
     def integers(*shape):
         return rng.integers(-3, 4, shape).astype(np.float32)
 
-    model = rounds.Model(integers(lanes, width), integers(lanes), np.full(lanes, PLENTY, np.int32))
+    model = Model(integers(lanes, width), integers(lanes), np.full(lanes, PLENTY, np.int32))
     rows = rng.integers(0, ROWS, (lanes, ROUNDS), np.int32)
     return integers(ROWS, width), model, rows, rng.choice(np.float32([-2, -1, 1, 2]), rows.shape)
 
@@ -114,11 +116,16 @@ def play(request, monkeypatch):
     tiles, tile = [], mosaic.Tile
     monkeypatch.setattr(mosaic, "Tile", lambda shape, dtype: tiles.append(shape) or tile(shape, dtype))
 
-    def both(X, *lanes, bias, axes=(0, 0, 0)):
-        in_pallas = functools.partial(rounds_gpu.in_registers, bias=bias, hardware=choices)
-        in_xla = functools.partial(rounds.in_lockstep, bias=bias)
-        result = interpreted(jax.vmap(in_pallas, (None, *axes)), X, *lanes)
-        expected = jax.jit(jax.vmap(in_xla, (None, *axes)))(X, *lanes)
+    def both(X, *lanes, bias, axes=(0, 0, 0), rule=rules.PLAIN):
+        def each(loop):
+            def of_lane(X, rule, model, rows, steps):
+                model, played = loop(X, Game(rule, bias, False), model, Rounds(rows, steps))
+                return model, played.mistaken
+
+            return jax.vmap(of_lane, (None, 0, *axes))
+
+        result = interpreted(each(functools.partial(rounds_gpu.in_registers, hardware=choices)), X, rule, *lanes)
+        expected = jax.jit(each(rounds.in_lockstep))(X, rule, *lanes)
         jax.tree.map(functools.partial(np.testing.assert_array_equal, strict=True), result, expected)
         # Both arrangements give the same answer, so only the tile shows which one ran.
         assert {len(shape) for shape in tiles} == {2 if per_warp else 1}
@@ -138,6 +145,15 @@ def test_rounds_make_the_same_updates(play, bias, lanes, width):
     np.testing.assert_array_equal(model.w, start.w + np.einsum("lr,lrf->lf", moves, X[rows]))
     np.testing.assert_array_equal(model.b, start.b + bias * moves.sum(axis=1))
     np.testing.assert_array_equal(model.allowance, PLENTY - updated.sum(axis=1))
+
+
+@pytest.mark.parametrize("rule", [rules.Perceptron, rules.PassiveAggressive])
+def test_each_lane_plays_its_own_rule(play, rule):
+    X, start, rows, steps = game(5, 4)
+    # With q a power of two, and rows that do not overlap, the steps are exact too.
+    X = np.float32(np.eye(4)[np.arange(ROWS) % 4] * 2)
+    model, mistaken = play(X, start, rows, np.sign(steps), bias=False, rule=rule(np.float32([0.125, 0.0625, 2, 4, 8])))
+    assert (PLENTY - model.allowance > mistaken.sum(axis=1)).any()
 
 
 @pytest.mark.parametrize("play", ["lane per block"], indirect=True)

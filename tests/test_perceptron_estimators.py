@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse
 import sklearn.linear_model
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import integer_rows, online_loop
+from reference import integer_rows, online_loop, played
 from sklearn.datasets import load_digits
 
 import jaxmargin as jm
@@ -113,3 +113,49 @@ def test_a_stream_predicts_a_class_only_once_it_has_had_weight():
     assert 1 not in model.partial_fit(X[y != 1], y[y != 1]).predict(anywhere)
     assert (model._average["rounds"] == model.rounds_).all()
     assert 1 in model.partial_fit(np.tile(X, (5, 1)), np.tile(y, 5)).predict(anywhere)
+
+
+def squares(X):
+    return np.einsum("ni,nj->nij", X, X).reshape(len(X), -1)
+
+
+@pytest.mark.filterwarnings("ignore::jaxmargin.ConvergenceWarning")
+@pytest.mark.parametrize("kind", [jm.Perceptron, jm.OnlinePerceptron])
+def test_a_kernel_is_the_linear_model_on_its_features(any_choices, monkeypatch, kind):
+    monkeypatch.setattr(progress, "_SLICE_WORK", 1)
+    X, y = DIGITS[0][:600, 18:24], DIGITS[1][:600] % 3
+    options = {"max_iter": 4} if kind is jm.Perceptron else {"average": True, "rule": jm.rules.Perceptron(500.0)}
+    linear = kind(**options).fit(squares(X), y)
+    for kernel, rows in ((jm.Polynomial(2), X), ("precomputed", (X @ X.T) ** 2), (lambda A, B: (A @ B.T) ** 2, X)):
+        model = kind(kernel=kernel, **options).fit(rows, y)
+        assert_allclose(model.decision_function(rows[:50]), linear.decision_function(squares(X[:50])), atol=1e-6)
+        assert_array_equal([model.mistakes_, model.updates_], [linear.mistakes_, linear.updates_])
+    assert not hasattr(model, "coef_") and not hasattr(model.set_params(kernel="linear").fit(X, y), "dual_coef_")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_stream_plays_its_rule_with_any_kernel(kernel, wide):
+    X, y = integer_rows(0, rows=300, width=3, flipped=0.1)
+    rows = scipy.sparse.csr_array(np.pad(np.float64(X), ((0, 0), (0, 3000)))) if wide else np.float64(X)
+    model = jm.OnlinePerceptron(kernel=kernel, degree=2, gamma=1, rule=jm.rules.PassiveAggressive(), average=True)
+    for chunk in np.split(np.arange(300), [100, 200]):
+        model.partial_fit(rows[chunk], y[chunk], classes=[-1, 1])
+    lifted = X if kernel == "linear" else squares(X)
+    path = played(lifted, y, lambda m, q: max(0, 1 - m) / q)
+    assert_allclose(
+        model.decision_function(rows), np.c_[lifted, np.ones(300)] @ path.models[1:].mean(axis=0), atol=1e-9
+    )
+    assert (model.mistakes_, model.updates_) == (path.mistaken.sum(), path.updated.sum())
+
+
+def test_what_a_kernel_or_a_rule_cannot_do_is_refused():
+    X, y = integer_rows(0)
+    with pytest.raises(ValueError, match="cannot be precomputed"):
+        jm.OnlinePerceptron(kernel="precomputed").partial_fit(X @ X.T, y, [-1, 1])
+    with pytest.raises(ValueError, match="cannot change"):
+        jm.OnlinePerceptron().fit(X, y).set_params(kernel="rbf").partial_fit(X, y)
+    with pytest.raises(ValueError, match="coef_init needs"):
+        jm.Perceptron(kernel="rbf").fit(X, y, coef_init=X[0])
+    with pytest.raises(ValueError, match="C must be positive"):
+        jm.OnlinePerceptron(rule=jm.rules.PassiveAggressive(-1)).fit(X, y)

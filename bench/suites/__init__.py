@@ -6,6 +6,7 @@ from ..case import Case
 
 DEFAULT = (
     "perceptron",
+    "online",
     "projected_gradient",
     "rbf",
     "untuned",

@@ -8,29 +8,26 @@ import numpy as np
 from .. import checks, data
 from ..case import OURS, Case
 
-_SEEDS = 256
+SEEDS = 256
 
 
-def _sklearn_run(X, y, seed=None):
+def _sklearn_run(X, y, seed=None, **rule):
     import sklearn
-    from sklearn.linear_model import Perceptron
+    from sklearn.linear_model import Perceptron, SGDClassifier
 
+    options = {"max_iter": 1, "tol": None, "shuffle": seed is not None, "random_state": seed, "fit_intercept": False}
     with sklearn.config_context(assume_finite=seed is not None):
-        return (
-            Perceptron(max_iter=1, tol=None, shuffle=seed is not None, random_state=seed, fit_intercept=False)
-            .fit(X, y)
-            .coef_[0]
-        )
+        return (SGDClassifier if rule else Perceptron)(**options, **rule).fit(X, y).coef_[0]
 
 
-def _sklearn_runs(X, y, seeds):
-    return [_sklearn_run(X, y, seed) for seed in seeds]
+def _sklearn_runs(X, y, seeds, **rule):
+    return [_sklearn_run(X, y, seed, **rule) for seed in seeds]
 
 
-def _sklearn_seeds(X, y):
-    parallel, shares = joblib.Parallel(n_jobs=-1), np.array_split(np.arange(_SEEDS), joblib.cpu_count())
+def sklearn_seeds(X, y, **rule):
+    parallel, shares = joblib.Parallel(n_jobs=-1), np.array_split(np.arange(SEEDS), joblib.cpu_count())
     parallel(joblib.delayed(_sklearn_runs)(X[:100], np.resize([1, -1], 100), [0]) for _ in shares)
-    return lambda: np.concatenate(parallel(joblib.delayed(_sklearn_runs)(X, y, share) for share in shares))
+    return lambda: np.concatenate(parallel(joblib.delayed(_sklearn_runs)(X, y, share, **rule) for share in shares))
 
 
 def our_seeds(seeds, X, y):
@@ -62,14 +59,14 @@ def _our_estimator(X, y):
 
 
 def accuracy(X, y, w):
-    return np.mean(y[:5000, None] * (X[:5000].astype(np.float64) @ np.atleast_2d(w)[:_SEEDS].T) > 0)
+    return np.mean(y[:5000, None] * (X[:5000].astype(np.float64) @ np.atleast_2d(w)[:SEEDS].T) > 0)
 
 
 def cases():
     for name in ("ijcnn1.val", "a9a", "mnist"):
         load = partial(data.binary, name)
-        many = {OURS: partial(our_seeds, _SEEDS), "scikit-learn": _sklearn_seeds}
-        yield Case(f"{name}, {_SEEDS} seeds", load, many, accuracy, better=0, slack=0.02, source=name)
+        many = {OURS: partial(our_seeds, SEEDS), "scikit-learn": sklearn_seeds}
+        yield Case(f"{name}, {SEEDS} seeds", load, many, accuracy, better=0, slack=0.02, source=name)
         one = {
             OURS: our_run,
             f"{OURS} estimator": _our_estimator,

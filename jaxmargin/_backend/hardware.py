@@ -1,9 +1,11 @@
 """Every choice that depends on the hardware. It changes speed, never what an answer means."""
 
+import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import jax
@@ -15,6 +17,8 @@ from . import fusing, indexing, loops, numerics, single_kernel
 from .memory import host_memory
 
 T = TypeVar("T")
+
+_sweeping = ContextVar("sweeping", default=False)
 
 PALLAS_READY = jax.__version_info__ >= (0, 11, 2)
 _CPU_OPTIONS = {
@@ -57,6 +61,10 @@ class Hardware:
     # Perceptron rounds whose order is drawn at once over all lanes, and rounds resolved from one Gram block.
     order_chunk: int = 2**24
     round_block: int = 256
+    # Rows of past updates that such a block is scored against at once.
+    waiting_tile: int = 2048
+    # Whether this is a chunk of a sweep. Other chunks have the other cores, and no lane may depend on its neighbours.
+    sweeping: bool = False
     # How many times a CPU's work fits in one call that Ctrl-C must wait for.
     pace: int = 256
     # Entries of padding that nobody would notice in a pass over the rows.
@@ -79,6 +87,10 @@ class Hardware:
     def side_by_side(self, lanes: int) -> int:
         """How many to run at once, of the `lanes` that there is room for."""
         return max(lanes, 1)
+
+    def sharing(self, lanes: int) -> int:
+        """How many lanes to plan for, when so many share their rows."""
+        return 3 if self.sweeping else lanes
 
     def host_threads(self, cores: int) -> int:
         """How many calls to have under way at once."""
@@ -133,6 +145,7 @@ class Cpu(Hardware):
     score_width: int = 1024
     factor_tile: int = 256
     order_chunk: int = 2**15
+    waiting_tile: int = 512
     pace: int = 1
     spare_entries: int = 2**17
     compiler_options: tuple[tuple[str, Any], ...] = tuple(_CPU_OPTIONS.items())
@@ -201,4 +214,14 @@ def default_device() -> jax.Device:
 
 def current() -> Hardware:
     """The choices for JAX's default device."""
-    return _for_device(default_device(), PALLAS_READY and os.environ.get("JAXMARGIN_PALLAS") != "0")
+    found = _for_device(default_device(), PALLAS_READY and os.environ.get("JAXMARGIN_PALLAS") != "0")
+    return dataclasses.replace(found, sweeping=True) if _sweeping.get() and found.visits_rows else found
+
+
+@contextlib.contextmanager
+def in_sweep() -> Iterator[None]:
+    token = _sweeping.set(True)
+    try:
+        yield
+    finally:
+        _sweeping.reset(token)

@@ -29,6 +29,11 @@ def select(condition: jax.Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
+def select_rows(conditions: jax.Array, if_true: T, if_false: T) -> T:
+    """`select`, with a condition for each entry of the leading axis."""
+    return jax.tree.map(lambda a, b: jnp.where(lax.expand_dims(conditions, range(1, a.ndim)), a, b), if_true, if_false)
+
+
 def select_from(index: jax.Array, options: Sequence[T]) -> T:
     return functools.reduce(
         lambda chosen, k: select(index == k, options[k], chosen), range(1, len(options)), options[0]

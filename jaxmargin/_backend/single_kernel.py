@@ -27,7 +27,9 @@ _IN_PLACE = {"dynamic_update_slice", "pvary"}
 _PLAIN = {
     "abs", "add", "and", "bitcast_convert_type", "broadcast_in_dim", "concatenate", "convert_element_type", "div",
     "dynamic_slice", "eq", "ge", "gt", "iota", "le", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "reduce_max",
-    "reduce_sum", "reshape", "select_n", "shift_right_arithmetic", "slice", "squeeze", "sub", "xor",
+    "reduce_min", "reduce_sum", "reshape", "select_n", "shift_right_arithmetic", "slice", "squeeze", "sub", "xor",
+    # For the user's own rule.
+    "clamp", "exp", "integer_pow", "log", "log1p", "logistic", "rsqrt", "sign", "sqrt", "square", "tanh",
 }  # fmt: skip
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend import meshes
+from . import faults
 
 _ALIGNMENT = 64
 
@@ -87,6 +88,32 @@ def scalar(value: Any, name: str, dtype: Any) -> Any:
     return owned(value, dtype)
 
 
+def lines(value: Any, name: str, classes: int | None, features: int, dtype: Any) -> Any:
+    """A weight vector or, with `classes`, one for each."""
+    if classes is None:
+        return vector(value, name, features, dtype, per="feature")
+    if (value := array(value, name)).shape != (classes, features):
+        raise ValueError(f"{name} must have shape (classes, features), {(classes, features)}, not {value.shape}.")
+    return owned(value, dtype)
+
+
+def biases(value: Any, name: str, classes: int | None, dtype: Any) -> Any:
+    """One number or, with `classes`, perhaps one for each."""
+    if classes is None or array(value, name).ndim == 0:
+        return scalar(value, name, dtype)
+    return vector(value, name, classes, dtype, per="class")
+
+
+def counts(value: Any, name: str) -> Any:
+    value = array(value, name)
+    if value.ndim != 1 or value.size == 0:
+        raise ValueError(f"{name} must be a list of at least one whole number, not shape {value.shape}.")
+    if value.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {value.dtype}.")
+    largest = min(np.iinfo(count_dtype()).max, np.iinfo(value.dtype).max)
+    return owned(value.clip(max=largest), count_dtype())
+
+
 def count(value: Any, name: str) -> Any:
     """A step limit as an int32. Anything larger can never be reached, and is capped."""
     if isinstance(value, int | np.integer):
@@ -94,6 +121,12 @@ def count(value: Any, name: str) -> Any:
     if array(value, name).dtype.kind not in "iu":
         raise TypeError(f"{name} must be an integer, not {value!r}.")
     return scalar(value, name, np.int32)
+
+
+def key(value: Any) -> Any:
+    if np.ndim(value) == 0 and not jax.dtypes.issubdtype(jnp.asarray(value).dtype, jax.dtypes.prng_key):
+        raise TypeError("key must be a JAX key, such as jax.random.key(0), not a number.")
+    return value
 
 
 def mask(where: Any, length: int) -> Any:
@@ -125,3 +158,12 @@ def classes(value: Any) -> int:
     if value < 2:
         raise ValueError(f"classes must be at least 2, not {value}.")
     return int(value)
+
+
+def classes_if_any(value: Any) -> int | None:
+    return None if value is None else classes(value)
+
+
+def is_infinite(value: Any, name: str) -> bool:
+    """Whether it is known to be, which a traced number is not."""
+    return not faults.is_traced(value) and bool(np.all(np.asarray(array(value, name)) == np.inf))

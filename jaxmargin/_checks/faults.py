@@ -25,6 +25,9 @@ class Fault(enum.IntEnum):
     TOLERANCE = enum.auto()
     LIMIT = enum.auto()
     KERNEL = enum.auto()
+    RULE = enum.auto()
+    SNAPSHOTS = enum.auto()
+    PLANTED = enum.auto()
     INIT = enum.auto()
     NO_SEPARATOR = enum.auto()
     SEPARATOR = enum.auto()
@@ -36,6 +39,7 @@ class Fault(enum.IntEnum):
     RADIUS = enum.auto()
     RHO = enum.auto()
     OVERFLOW = enum.auto()
+    STEP = enum.auto()
 
 
 _CAUSES = {
@@ -50,6 +54,10 @@ _CAUSES = {
     Fault.TOLERANCE: "tol must be positive and finite.",
     Fault.LIMIT: "epochs must be at least 1, and max_steps and max_updates at least 0.",
     Fault.KERNEL: "The kernel's parameters must be finite, and gamma must not be negative.",
+    Fault.RULE: "A rule's margin must be finite and not negative, and its C must be positive.",
+    Fault.SNAPSHOTS: "snapshots must be numbers of rounds, which cannot be negative.",
+    Fault.PLANTED: "margin must be at least 0 and below 1, and noise must be from 0 to 1.",
+    Fault.STEP: "The rule's fn gave NaN or infinity, or steps so large that the scores overflow the dtype of X.",
     Fault.INIT: "init holds NaN or infinity, or comes from a call with invalid input.",
     Fault.NO_SEPARATOR: "This fit has no separator: its status is NOT_SEPARABLE.",
     Fault.SEPARATOR: "The separator holds NaN or infinity, or comes from a call with invalid input.",
@@ -79,6 +87,10 @@ def first(found: dict[Fault, Any]) -> jax.Array:
 
 def wrong_labels(y: jax.Array) -> jax.Array:
     return jnp.abs(y) != 1
+
+
+def wrong_classes(y: jax.Array, classes: int) -> jax.Array:
+    return ~((y >= 0) & (y < classes) & (y == jnp.round(y)))
 
 
 def wrong_weights(weights: jax.Array) -> jax.Array:

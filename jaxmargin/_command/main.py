@@ -83,7 +83,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.plot:
             _check_plot(options.plot)
         data = reading.two_classes(options.file, options.classes)
-        found = study.run(data, seeds=options.seeds, epochs=options.epochs, key=options.key, bias=options.bias)
+        found = study.run(
+            data,
+            seeds=options.seeds,
+            epochs=options.epochs,
+            key=options.key,
+            bias=options.bias,
+            curves=bool(options.plot),
+        )
         print(json.dumps(found.report, indent=2) if options.json else _text(found.report))
         if options.plot:
             study.draw(found, options.plot)

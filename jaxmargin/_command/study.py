@@ -1,7 +1,7 @@
 """Many Perceptron runs, the largest margin, and the bound that links them."""
 
+import dataclasses
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,46 +11,50 @@ import numpy as np
 import jaxmargin as jm
 
 from .._backend import hardware, programs
-from .._backend.indexing import round_up, tiles_in
+from .._host import sweeps
 from .._host.packing import Packing
-from .._host.progress import Progress
 from .reading import Data
 
-_PLOTTED_RUNS = 50
-_PLOTTED_ROUNDS = 2**26
+# Points on each mistake curve, and the most of all the curves together.
+_POINTS, _MOST_POINTS = 200, 2**24
 
 
 class Study(NamedTuple):
     report: dict[str, Any]
     margins: np.ndarray
-    # Replays a few runs with every round recorded.
-    replay: Callable[[], jm.PerceptronResult]
+    # Without their weights.
+    runs: jm.PerceptronResult
 
 
-@programs.jit("epochs", "bias", "record")
-def _runs(X: jax.Array, y: jax.Array, key: jax.Array, seeds: jax.Array, epochs: int, bias: bool, record: bool) -> Any:
+@programs.jit("epochs", "bias")
+def _runs(X: jax.Array, y: jax.Array, key: jax.Array, seeds: jax.Array, snapshots: Any, epochs: int, bias: bool) -> Any:
     def run(seed: jax.Array) -> jm.PerceptronResult:
-        return jm.online_perceptron(X, y, key=jax.random.fold_in(key, seed), epochs=epochs, bias=bias, record=record)
+        found = jm.online_perceptron(
+            X, y, key=jax.random.fold_in(key, seed), epochs=epochs, bias=bias, snapshots=snapshots
+        )
+        return dataclasses.replace(
+            found, w=None, snapshots=found.snapshots and dataclasses.replace(found.snapshots, w=None)
+        )
 
     return jax.vmap(run)(seeds)
 
 
-def _mistakes(X: jax.Array, y: jax.Array, key: jax.Array, seeds: int, epochs: int, bias: bool) -> np.ndarray:
-    """In equal batches of a second or so, which share the cores and can be interrupted."""
-    work = 2**30 * hardware.current().pace
-    count = tiles_in(seeds, max(1, min(2**14, work // (epochs * X.shape[0] * (X.shape[1] + 64)))))
-    batches = list(np.arange(round_up(seeds, count)).reshape(count, -1))
+def _sweep(X: jax.Array, y: jax.Array, key: jax.Array, seeds: int, epochs: int, bias: bool, curves: bool) -> Any:
+    """A sweep of a program that can be kept on disk, in chunks of a second or so."""
+    rounds, device = epochs * len(y), hardware.current()
+    points = max(2, min(_POINTS, _MOST_POINTS // seeds, 2**22 // X.shape[1]))
+    snapshots = np.linspace(0, rounds, points).round().astype(np.int64) if curves else None
+    most = min(2**14, 2**30 * device.pace // (rounds * (X.shape[1] + 64)))
+    most = min(most, device.memory // (64 * points * X.shape[1])) if curves else most
 
-    def play(batch: np.ndarray) -> np.ndarray:
-        with Packing().computing(np.float64):
-            runs = jax.device_get(_runs(X, y, key, batch, epochs, bias, record=False))
-        if not runs.ok.all():
-            raise ValueError("the scores overflow float64. Scale the features.")
-        progress.add(1)
-        return np.asarray(runs.mistakes)
+    def play(lanes: np.ndarray) -> Any:
+        with Packing().computing(np.float64), hardware.in_sweep():
+            return jax.device_get(_runs(X, y, key, lanes, snapshots, epochs, bias))
 
-    with Progress("runs", count, verbose=False) as progress:
-        return np.concatenate(progress.map(play, batches))[:seeds]
+    runs = sweeps.joined(play, sweeps.chunks(seeds, max(most, 1)), seeds, verbose=False)
+    if not runs.ok.all():
+        raise ValueError("the scores overflow float64. Scale the features.")
+    return runs
 
 
 def _geometry(X: jax.Array, y: jax.Array, epochs: int, bias: bool) -> tuple[dict[str, Any], dict[str, Any], np.ndarray]:
@@ -78,14 +82,14 @@ def _geometry(X: jax.Array, y: jax.Array, epochs: int, bias: bool) -> tuple[dict
     return margin, {"name": name, "value": bound}, np.asarray(jm.margins(X, y, shown.w, shown.b))
 
 
-def run(data: Data, *, seeds: int, epochs: int, key: int, bias: bool) -> Study:
+def run(data: Data, *, seeds: int, epochs: int, key: int, bias: bool, curves: bool) -> Study:
     with Packing().computing(np.float64), warnings.catch_warnings():
         # The report gives the status instead.
         warnings.simplefilter("ignore", jm.ConvergenceWarning)
         X, y, root = jax.device_put(data.X), jax.device_put(data.y), jax.random.key(key)
         margin, bound, margins = _geometry(X, y, epochs, bias)
-        mistakes = _mistakes(X, y, root, seeds, epochs, bias)
-    spread = np.quantile(mistakes, [0, 0.05, 0.5, 0.95, 1], method="nearest").tolist()
+        runs = _sweep(X, y, root, seeds, epochs, bias, curves)
+    spread = np.quantile(runs.mistakes, [0, 0.05, 0.5, 0.95, 1], method="nearest").tolist()
     report = {
         "rows": len(y),
         "features": data.features,
@@ -98,13 +102,7 @@ def run(data: Data, *, seeds: int, epochs: int, key: int, bias: bool) -> Study:
         "bound": bound,
         "device": f"{X.device.device_kind}, float64",
     }
-
-    def replay() -> jm.PerceptronResult:
-        count = max(1, min(seeds, _PLOTTED_RUNS, _PLOTTED_ROUNDS // (epochs * len(y))))
-        with Packing().computing(np.float64):
-            return jax.device_get(_runs(X, y, root, np.arange(count), epochs, bias, record=True))
-
-    return Study(report, margins, replay)
+    return Study(report, margins, runs)
 
 
 def draw(study: Study, path: Path) -> None:
@@ -115,7 +113,8 @@ def draw(study: Study, path: Path) -> None:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     left, right = figure.subplots(1, 2)
     bound = study.report["bound"]
-    plot.mistake_curves(study.replay(), bound["value"], label=f"{bound['name']} bound", ax=left)
+    plot.mistake_curves(study.runs, bound["value"], label=f"{bound['name']} bound", ax=left)
+    left.set_title("Online Perceptron")
     plot.margin_distribution(study.margins, ax=right)
     right.set_title("Largest-margin separator" if study.report["separable"] else "Soft-margin SVM, C = 1")
     figure.savefig(path, dpi=110)

@@ -40,8 +40,7 @@ def warn_unless_converged(ending: Status) -> None:
         )
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
-    classes_: np.ndarray
+class Estimator(BaseEstimator):
     _own_ranges: ClassVar[dict[str, Any]] = {}
 
     def _check_parameters(self) -> None:
@@ -62,8 +61,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
             self.__dict__ = before
             raise
 
+    def _check_fitted(self) -> None:
+        check_is_fitted(self, "status_")
+
     def _new_rows(self, X: Any) -> Any:
-        check_is_fitted(self, "classes_")
+        self._check_fitted()
         return self._validated(X, reset=False)
 
     def _validated(self, X: Any, *y: Any, reset: bool = True) -> Any:
@@ -73,17 +75,27 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to `path`, for `jaxmargin.load`. A failed write leaves `path` as it was."""
-        check_is_fitted(self, "classes_")
+        self._check_fitted()
         files.save(self, path)
+
+
+class Classifier(ClassifierMixin, Estimator):
+    classes_: np.ndarray
+
+    def _check_fitted(self) -> None:
+        check_is_fitted(self, "classes_")
 
 
 class LinearClassifier(Classifier):
     coef_: Any
     intercept_: Any
 
+    def _sums(self, X: Any) -> np.ndarray:
+        return linear_scores(X, dense(self.coef_))
+
     def decision_function(self, X: Any) -> np.ndarray:
         """The scores of each row: one for two classes, otherwise one for each class."""
-        scores = linear_scores(self._new_rows(X), dense(self.coef_)) + self.intercept_
+        scores = self._sums(self._new_rows(X)) + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:

@@ -23,11 +23,12 @@ import sklearn.model_selection
 import jaxmargin
 
 from .._checks.status import Status
-from .schema import FITTED, VERSION, from_version_1
+from .schema import FITTED, VERSION, from_version_1, from_version_2
 
 FORMAT = "jaxmargin-model"
 
 _KERNELS = ("Linear", "RBF", "Polynomial", "Sigmoid", "Precomputed")
+_RULES = ("Perceptron", "PassiveAggressive")
 _SPLITTERS = (
     "KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold", "TimeSeriesSplit", "PredefinedSplit",
     "ShuffleSplit", "StratifiedShuffleSplit", "GroupShuffleSplit", "RepeatedKFold", "RepeatedStratifiedKFold",
@@ -56,6 +57,8 @@ def _estimator(name: str, sections: dict[str, Any], version: int) -> Any:
     kind = getattr(jaxmargin, name)
     if version == 1:
         sections = from_version_1(name, sections, list(kind().get_params(deep=False)))
+    if version <= 2:
+        sections = from_version_2(name, sections)
     # Parameters that a later release adds keep their defaults.
     model = kind(**sections["parameters"])
     model.__setstate__({FITTED[name][key]: value for key, value in sections["fitted"].items()} | sections["other"])
@@ -98,6 +101,8 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return ["random_state", each(value.get_state())]
     if _is(value, jaxmargin, _KERNELS):
         return ["kernel", each([name, dataclasses.asdict(value)])]
+    if _is(value, jaxmargin.rules, _RULES):
+        return ["rule", each([name, dataclasses.asdict(value)])]
     if _is(value, sklearn.model_selection, _SPLITTERS):
         given = vars(value) | getattr(value, "cvargs", {})
         return ["splitter", each([name, {key: given[key] for key in inspect.signature(type(value)).parameters}])]
@@ -148,6 +153,8 @@ def _decode(value: Any, archive: zipfile.ZipFile, version: int) -> Any:
             return generator
         case "kernel", [name, parameters] if name in _KERNELS:
             return getattr(jaxmargin, name)(**parameters)
+        case "rule", [name, parameters] if name in _RULES:
+            return getattr(jaxmargin.rules, name)(**parameters)
         case "splitter", [name, parameters] if name in _SPLITTERS:
             return getattr(sklearn.model_selection, name)(**parameters)
         case "estimator", [name, sections] if name in FITTED:

@@ -7,14 +7,22 @@ from typing import Any
 
 import numpy as np
 
-VERSION = 2
+from .._matrices.kernels import LINEAR
+
+VERSION = 3
 
 _COMMON = {"classes": "classes_", "n_features_in": "n_features_in_", "feature_names_in": "feature_names_in_"}
 _PERCEPTRON = {
     **_COMMON,
     "coef": "coef_",
     "intercept": "intercept_",
+    "kernel": "_kernel",
+    "dual_coef": "dual_coef_",
+    "support_vectors": "support_vectors_",
+    "support": "_support",
+    "dtype": "_dtype",
     "mistakes": "mistakes_",
+    "updates": "updates_",
     "rounds": "rounds_",
     "last_mistake": "last_mistake_",
     "n_iter": "n_iter_",
@@ -82,3 +90,10 @@ def from_version_1(name: str, state: dict[str, Any], parameters: list[str]) -> d
         fitted["unweighted"] = np.zeros(len(fitted["classes"]), bool)
     other = {key: value for key, value in state.items() if not key.startswith("_")}
     return sections | {"fitted": fitted, "requests": {}, "other": other}
+
+
+def from_version_2(name: str, sections: dict[str, Any]) -> dict[str, Any]:
+    """Its Perceptrons were linear, and updated on their mistakes alone."""
+    if not (name.endswith("Perceptron") and (fitted := sections["fitted"])):
+        return sections
+    return sections | {"fitted": fitted | {"kernel": LINEAR, "updates": fitted["mistakes"].copy()}}

@@ -1,32 +1,29 @@
 """The support vector classifier."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 import scipy.sparse
-from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from .._checks.status import Status
-from .._host import packing, pair_table, pairs, survey
+from .._host import packing, pair_table, pairs
 from .._host.pair_scoring import PairScorer
 from .._host.pair_table import PairTable
 from .._host.progress import Progress
 from .._host.survey import dense
 from .._host.tasks import Request
-from .._matrices.kernels import RBF, BaseKernel, Linear, Polynomial, Precomputed, Sigmoid
 from . import votes
-from .base import Classifier, class_weights, count_rows, encode, sample_weights, warn_unless_converged, weighted_classes
+from .base import Classifier, class_weights, encode, sample_weights, warn_unless_converged, weighted_classes
 from .parameters import OF_SVMS
+from .with_kernel import WithKernel
 
 _DEFAULT_CACHE_SIZE = 200
 
 
-class SVC(Classifier):
+class SVC(Classifier, WithKernel):
     """The support vector classifier, with the parameters and attributes of `sklearn.svm.SVC`.
 
     It fits in float32 where that can be certified, and goes on in float64 by itself where it cannot.
@@ -94,55 +91,10 @@ class SVC(Classifier):
         self.solver = solver
         self.warm_start = warm_start
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed" or not getattr(self.kernel, "takes_features", True)
-        tags.input_tags.sparse = not tags.input_tags.pairwise
-        return tags
-
-    @property
-    def _host_kernel(self) -> bool:
-        """Whether the kernel is scikit-learn's kind of callable, which gives a whole Gram matrix."""
-        return callable(self.kernel) and not isinstance(self.kernel, BaseKernel)
-
-    def _gamma_for(self, X: Any) -> float:
-        if not isinstance(self.gamma, str):
-            return float(self.gamma)
-        if self.gamma == "auto" or self.kernel not in ("rbf", "poly", "sigmoid"):
-            return 1 / X.shape[1]
-        variance = survey.variance(X)
-        if not np.isfinite(variance):
-            raise ValueError("The variance of X overflows float64. Scale the features.")
-        return float(1 / (X.shape[1] * variance)) if variance > 0 else 1.0
-
-    def _kernel_for(self, gamma: float) -> BaseKernel:
-        if callable(self.kernel):
-            return Precomputed() if self._host_kernel else jax.tree.map(copy.copy, self.kernel)
-        kernels = {
-            "linear": Linear(),
-            "rbf": RBF(gamma),
-            "poly": Polynomial(self.degree, gamma, self.coef0),
-            "sigmoid": Sigmoid(gamma, self.coef0),
-            "precomputed": Precomputed(),
-        }
-        return kernels[self.kernel]
-
-    def _training_rows(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
-        """The rows, or their Gram matrix for a callable kernel, and the labels."""
-        self._check_parameters()
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
         if self.probability not in (False, "deprecated"):
             raise ValueError("probability=True is not offered. Use CalibratedClassifierCV(SVC(), ensemble=False).")
-        if self._host_kernel:
-            check_consistent_length(X, y)
-            X, y = (check_array(dense(self.kernel(X, X)), input_name="kernel(X, X)"), column_or_1d(y, warn=True))
-        else:
-            X, y = self._validated(X, y)
-        if not self._kernel_for(1).takes_features:
-            if scipy.sparse.issparse(X):
-                raise TypeError("A precomputed kernel must be dense, not sparse.")
-            if X.shape != (len(y), len(y)):
-                raise ValueError(f"A precomputed kernel must be a square matrix with a row per label, not {X.shape}.")
-        return X, y
 
     def _request_for(self, X: Any, gamma: float, used: np.ndarray) -> Request:
         kernel = self._kernel_for(gamma)
@@ -175,12 +127,7 @@ class SVC(Classifier):
                 )
 
             self.classes_, self.class_weight_ = classes, class_weight
-            # As fitted, whatever set_params does later.
-            self._kernel: Any = self.kernel if self._host_kernel else request.kernel
-            if self._host_kernel:
-                self._training_input = X
-            else:
-                self.__dict__.pop("_training_input", None)
+            self._keep_kernel(request.kernel, X)
             self.shape_fit_ = getattr(X, "shape", (len(y),)) if self._host_kernel else rows.shape
             self._keep(rows, found, request)
         warn_unless_converged(self.status_)
@@ -217,17 +164,8 @@ class SVC(Classifier):
         return -1 if len(self.classes_) == 2 else 1
 
     def _new_scorer(self) -> PairScorer:
-        kernel = self._kernel if isinstance(self._kernel, BaseKernel) else Precomputed()
-        table = dense(self.dual_coef_)
-        return PairScorer(kernel, self.support_, self.support_vectors_, self.n_support_, table, self._w, self._dtype)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_scorer"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if hasattr(self, "support_"):
-            self._scorer = self._new_scorer()
+        model = self.support_, self.support_vectors_, self.n_support_, dense(self.dual_coef_), self._w
+        return PairScorer(self._scoring_kernel, *model, self._dtype)
 
     @property
     def coef_(self) -> Any:
@@ -243,29 +181,13 @@ class SVC(Classifier):
         return coef
 
     @property
-    def gamma_(self) -> Any:
-        check_is_fitted(self, "classes_")
-        if not hasattr(self._kernel, "gamma"):
-            raise AttributeError("gamma_ is only available when the kernel has a gamma")
-        return self._kernel.gamma
-
-    @property
     def _gamma(self) -> Any:
         """Where scikit-learn keeps it, and where programs written for that look."""
         return getattr(self, "gamma_", 0.0)
 
     def _from_pair_scores(self, X: Any, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """`reduce` the score of each row for each pair, positive for its first class, a few rows at a time."""
-        if getattr(self, "_training_input", None) is not None:
-            expected = count_rows(X), self.shape_fit_[0]
-            X = check_array(dense(self._kernel(X, self._training_input)), input_name="kernel(X, X_train)")
-            if X.shape != expected:
-                raise ValueError(
-                    f"kernel(X, X_train) must have a row for each new row and a column for each training row, "
-                    f"shape {expected}, not {X.shape}."
-                )
-        else:
-            X = self._new_rows(X)
+        X = self._new_rows(X)
         chunks = (np.add(sums, self.intercept_, out=sums) for sums in self._scorer(X))
         return np.concatenate([reduce(scores if self._sign > 0 else -scores) for scores in chunks])
 

@@ -74,11 +74,13 @@ class Progress:
             budget = max(1, int(budget / max((time.perf_counter() - started) / _SLICE_SECONDS, 1 / 4)))
         return state
 
-    def map(self, work: Callable[[Any], T], jobs: Sequence[Any], job_bytes: int = 1) -> list[T]:
+    def map(
+        self, work: Callable[[Any], T], jobs: Sequence[Any], job_bytes: int = 1, threads: int | None = None
+    ) -> list[T]:
         """Do the jobs. On a CPU their tight loops use one core each, so several run at once."""
         device, choices = hardware.default_device(), hardware.current()
         workers = min(len(jobs), choices.device_memory // 4 // max(job_bytes, 1))
-        if workers <= 1 or (workers := min(workers, choices.host_threads(joblib.cpu_count()))) == 1:
+        if workers <= 1 or (workers := min(workers, threads or choices.host_threads(joblib.cpu_count()))) == 1:
             return [work(job) for job in jobs]
 
         def on_the_callers_device(job: Any) -> T:

@@ -113,6 +113,10 @@ class Gram:
         """Whether reading a row that was kept beats what `add_product` does."""
         return self.hardware.visits_rows
 
+    @property
+    def recomputes(self) -> bool:
+        return True
+
     def rows(self, ids: jax.Array) -> jax.Array:
         """K[ids, :], restricted to this shard's columns."""
         raise NotImplementedError
@@ -234,6 +238,10 @@ class Stored(Gram):
 
     @property
     def worth_caching(self) -> bool:
+        return False
+
+    @property
+    def recomputes(self) -> bool:
         return False
 
     @property

@@ -53,6 +53,10 @@ class Rows:
         """`X[row] @ w`, inside a tight loop. If `w` is many vectors end to end, `line` picks one."""
         raise NotImplementedError
 
+    def row_norm(self, row: jax.Array) -> jax.Array:
+        """`X[row] @ X[row]`, inside a tight loop."""
+        raise NotImplementedError
+
     def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array, line: Any = 0) -> jax.Array:
         """`total + factor * X[row]`, inside a tight loop."""
         raise NotImplementedError
@@ -64,6 +68,29 @@ class Rows:
     def combine_few(self, factors: jax.Array, ids: jax.Array, hardware: Hardware) -> jax.Array:
         """`combine`, for factors that are mostly zero. Their rows may hold anything."""
         return self.combine(factors, ids)
+
+    def combine_by_line(
+        self, factors: jax.Array, ids: jax.Array, lines: jax.Array, count: int, hardware: Hardware
+    ) -> jax.Array:
+        """`combine_few` for each of `count` lines, of the entries that `lines` gives to it."""
+        total = jnp.zeros((count, self.shape[1]), self.dtype)
+        if hardware.visits_rows:
+            places, moved = hardware.compact(factors != 0)
+
+            def add_row(index: jax.Array, total: jax.Array) -> jax.Array:
+                row, factor, line = (indexing.at(part, indexing.at(places, index)) for part in (ids, factors, lines))
+                return self.add_row(row, factor, total, line)
+
+            return loops.fori_loop(moved, add_row, total.ravel(), hardware.tight_loop).reshape(total.shape)
+
+        def add_block(total: jax.Array, block: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            ids, factors, lines = block
+            own = jnp.where(jnp.arange(count, dtype=jnp.int32)[:, None] == lines[None, :], factors[None, :], 0)
+            return total + matmul(own, self.block(jnp.where(factors != 0, ids, self.shape[0]))), None
+
+        size = hardware.round_block
+        blocks = tuple(indexing.pad_rows(part, size).reshape(-1, size) for part in (ids, factors, lines))
+        return loops.scan(add_block, total, blocks)[0]
 
     def exact_combine(self, factors: jax.Array, hardware: Hardware) -> jax.Array:
         """`factors @ X`, with as little error from summing as these rows allow."""
@@ -138,6 +165,9 @@ class DenseRows(Rows):
 
     def row_times(self, row: jax.Array, w: jax.Array, line: Any = 0) -> jax.Array:
         return short_dot(indexing.at(self.values, row), indexing.tile(w, line, self.shape[1]))
+
+    def row_norm(self, row: jax.Array) -> jax.Array:
+        return self.row_times(row, indexing.at(self.values, row))
 
     def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array, line: Any = 0) -> jax.Array:
         added = indexing.tile(total, line, self.shape[1]) + factor * indexing.at(self.values, row)

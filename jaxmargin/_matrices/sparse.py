@@ -76,6 +76,9 @@ class SparseRows(Rows):
 
         return self._fold_places(row, add_group, jnp.zeros(dense.shape[1:], dense.dtype), GROUP)
 
+    def row_norm(self, row: jax.Array) -> jax.Array:
+        return self.fold_row(row, lambda total, _, value: total + value * value, jnp.zeros((), self.dtype))
+
     def add_row(self, row: jax.Array, factor: jax.Array, total: jax.Array, line: Any = 0) -> jax.Array:
         def add_group(total: jax.Array, first: jax.Array) -> jax.Array:
             for column, value in (self._entry(first + offset, line) for offset in range(GROUP)):

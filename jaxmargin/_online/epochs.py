@@ -1,4 +1,4 @@
-"""The loop over epochs that both Perceptrons share, and its book-keeping."""
+"""The loop over epochs that all runs share."""
 
 import dataclasses
 import functools
@@ -12,22 +12,25 @@ from jax import lax
 
 from .._backend import derivatives, indexing, lanes, loops, programs
 from .._backend.hardware import Hardware
-from .._backend.numerics import add_carefully
 from .._checks import arguments, faults
 from .._checks.faults import Fault
 from .._checks.status import Status
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from . import orders
-from .result import Carries, PerceptronResult
-from .rounds import Model
+from ..rules import BaseRule
+from . import orders, segments
+from .game import Game, Model, Rounds
+from .result import Carries, History, PerceptronResult
 from .spaces import Coefficients, Features, Space
+from .totals import Chunk, Totals, add_counts
 
 _NO_DERIVATIVE = (
     "A Perceptron run cannot be differentiated, since it jumps with each mistake. Use svm, or hold the run fixed "
     "with jax.lax.stop_gradient."
 )
 _LEAST_CHUNK, _LIVE_CHUNKS = 256, 8
+# Up to here, lanes in one order do better on a stored Gram matrix than by sharing the values that they need.
+_FEW_ROWS = 2048
 UNLIMITED = np.int32(np.iinfo(np.int32).max)
 
 
@@ -43,6 +46,10 @@ class RunPlan:
     # The length of `mistaken`, in epochs.
     recorded_epochs: int
     hardware: Hardware
+    # Their number, unless the labels are ±1.
+    classes: int | None = None
+    # Whether a kernel run takes the score of each row as the `w` of its `init`, and gives them back in its own.
+    keeps_scores: bool = False
 
 
 class RunLane(NamedTuple):
@@ -51,6 +58,7 @@ class RunLane(NamedTuple):
     y: Any
     weights: Any
     where: Any
+    rule: BaseRule
     # The key's words, or None for the given order.
     seeds: Any
     epochs: Any
@@ -60,63 +68,42 @@ class RunLane(NamedTuple):
     first_epoch: Any = np.int32(0)
     # If X is padded, the slots of the rows before that. No other is visited.
     live: orders.Rectangle | None = None
+    snapshots: Any = None
+
+
+class _Wanted(NamedTuple):
+    """The rounds of the snapshots in rising order, and the place among them of each that the caller listed."""
+
+    rising: jax.Array
+    ranks: jax.Array
 
 
 class _Tally(NamedTuple):
     model: Model
-    mistakes: jax.Array
-    rounds: jax.Array
-    last_mistake: jax.Array
-    coef: jax.Array | None
-    sums: tuple[jax.Array, jax.Array] | None
-    carries: Carries | None
+    totals: Totals
+    # With snapshots, in rising order: the rounds still to play before each, and its totals or the latest on the way.
+    due: Any
+    snapshots: Totals | None
     counts: jax.Array | None
-    mistaken: jax.Array | None
-
-    @property
-    def vector(self) -> jax.Array:
-        return self.model.w if self.coef is None else self.coef
+    # For each slot of each epoch: whether it was a mistake, its move and its rival.
+    trail: Any
 
 
-def _add_counts(a: jax.Array, b: jax.Array) -> jax.Array:
-    return a + jnp.minimum(b.astype(a.dtype), jnp.iinfo(a.dtype).max - a)
-
-
-def _play_chunk(
-    space: Space, tally: _Tally, rows: jax.Array, steps: jax.Array, first: Any, keyed: bool, plan: RunPlan
-) -> _Tally:
-    """Play the slots that hold `rows`, some of them empty. `first` is their first place in `mistaken`."""
-    n = steps.shape[0]
-    steps = jnp.where(rows < n, indexing.take(steps, rows), 0)
-    model, updated = space.play(tally.model, jnp.minimum(rows, n - 1), steps, plan.bias, keyed)
-
-    places, played = jnp.arange(rows.shape[0], dtype=jnp.int32), steps != 0
-    last = jnp.max(jnp.where(updated, places, -1))
-    count, through_last = (jnp.sum(mask, dtype=jnp.int32) for mask in (played, played & (places <= last)))
-    moves = jnp.where(updated, steps, 0)
-    new = tally._replace(
-        model=model,
-        mistakes=_add_counts(tally.mistakes, jnp.maximum(tally.model.allowance, 0) - jnp.maximum(model.allowance, 0)),
-        rounds=_add_counts(tally.rounds, count),
-        last_mistake=jnp.where(last >= 0, _add_counts(tally.rounds, through_last), tally.last_mistake),
-    )
-    if tally.coef is not None:
-        new = new._replace(coef=tally.coef.at[rows].add(moves, mode="drop"))
-    if tally.sums is not None and tally.carries is not None:
-        # An update stays in w for its own round and each later one.
-        lasting = moves * (count + 1 - jnp.cumsum(played, dtype=jnp.int32)).astype(moves.dtype)
-        length = count.astype(moves.dtype)
-        total = space.add_updates(length * tally.vector, rows, lasting)
-        b_total = length * tally.model.b + (jnp.sum(lasting) if plan.bias else 0)
-        uncounted = (count - (new.rounds - tally.rounds).astype(count.dtype)).astype(moves.dtype)
-        w = add_carefully(tally.sums[0], tally.carries.w, total)
-        b = add_carefully(tally.sums[1], tally.carries.b, b_total)
-        carries = Carries(w[1], b[1], *add_carefully(*tally.carries[2:], uncounted))
-        new = new._replace(sums=(w[0], b[0]), carries=carries)
+def _play_chunk(space: Space, game: Game, tally: _Tally, rounds: Rounds, first: Any, more_to_come: jax.Array) -> _Tally:
+    """`first` is its first place in the trail."""
+    ends = segments.ends_after(rounds.steps != 0, tally.due)
+    models, played = space.play(game, tally.model, rounds, ends, more_to_come)
+    totals = Chunk(space, game, rounds, played, ends).totals(tally.totals, tally.model.allowance, models)
+    new = tally._replace(**jax.tree.map(lambda leaf: leaf[-1], {"model": models, "totals": totals}))
+    if tally.due is not None:
+        taken = loops.select_rows(tally.due > 0, jax.tree.map(lambda leaf: leaf[:-1], totals), tally.snapshots)
+        new = new._replace(due=jnp.maximum(tally.due - segments.count(rounds.steps != 0, 0), 0), snapshots=taken)
     if tally.counts is not None:
-        new = new._replace(counts=tally.counts.at[rows].add(updated.astype(tally.counts.dtype), mode="drop"))
-    if tally.mistaken is not None:
-        new = new._replace(mistaken=lax.dynamic_update_slice(tally.mistaken, updated, (first,)))
+        new = new._replace(counts=tally.counts.at[rounds.rows].add(played.mistaken.astype(tally.counts.dtype)))
+    if tally.trail is not None:
+        played = played._replace(moves=game.moves(rounds, played))
+        trail = jax.tree.map(lambda old, part: lax.dynamic_update_slice(old, part, (first,)), tally.trail, played)
+        new = new._replace(trail=trail)
     return new
 
 
@@ -127,52 +114,72 @@ def _cycle(
 
     def unsettled(carry: tuple[jax.Array, jax.Array, _Tally]) -> jax.Array:
         epoch, before, model = carry[0], carry[1], carry[2].model
-        return (epoch < epochs) & (model.allowance != before) & (model.allowance >= 0) & ~jnp.isnan(model.b)
+        return (epoch < epochs) & (model.allowance != before) & (model.allowance >= 0) & ~jnp.isnan(model.b).any()
 
     def again(carry: tuple[jax.Array, jax.Array, _Tally]) -> tuple[jax.Array, jax.Array, _Tally]:
         epoch, _, tally = carry
         return epoch + 1, tally.model.allowance, one_epoch(epoch, tally)
 
     _, before, tally = loops.while_loop(unsettled, again, (jnp.int32(0), jnp.int32(-1), tally))
-    settled, spent = tally.model.allowance == before, tally.model.allowance < 0
+    settled, spent, totals = tally.model.allowance == before, tally.model.allowance < 0, tally.totals
     # It has settled once every row has passed since the last mistake, wherever in the order that was.
-    ending = _add_counts(tally.last_mistake, jnp.where(settled, rows, 0))
-    return tally._replace(rounds=jnp.where(settled | spent, ending, tally.rounds)), settled
+    ending = add_counts(totals.last_mistake, jnp.where(settled, rows, 0))
+    return tally._replace(totals=totals._replace(rounds=jnp.where(settled | spent, ending, totals.rounds))), settled
+
+
+def _chunks(space: Space, lane: RunLane, side_by_side: int, hardware: Hardware) -> tuple[Any, int]:
+    """How many lists of rounds an epoch is played in, and their length."""
+    n, rectangle = len(lane.y), lane.live or orders.Rectangle.of(len(lane.y))
+    slots, size = rectangle.rows if lane.seeds is None else rectangle.slots, hardware.order_chunk // side_by_side
+    if lane.live:
+        size = max(min(size, n // _LIVE_CHUNKS), _LEAST_CHUNK)
+        return indexing.tiles_in(slots, size), size
+    if not space.explicit:
+        return 1, slots
+    if lane.snapshots is not None and not hardware.visits_rows:
+        # There a list is played again for each snapshot in it.
+        size = min(size, slots // (8 * len(lane.snapshots.ranks)))
+    count = indexing.tiles_in(slots, max(size, _LEAST_CHUNK))
+    return count, indexing.tiles_in(slots, count)
+
+
+def _first_totals(space: Space, lane: RunLane, plan: RunPlan) -> tuple[Model, Totals]:
+    lines, zero = () if plan.classes is None else (plan.classes,), jnp.zeros((), arguments.count_dtype())
+    w, b = jnp.zeros((*lines, space.length), lane.y.dtype), jnp.zeros(lines, lane.y.dtype)
+    init: Any = lane.init or PerceptronResult(w, b, zero, zero, zero, zero, zero, coef=w, sums=(w, b))
+    averages = (init.sums, init.carries or Carries.none(w, b)) if plan.average else (None, None)
+    counts = init.mistakes, init.updates, init.rounds, init.last_mistake
+    return Model(init.w, init.b, lane.updates), Totals(
+        init.w if space.explicit else init.coef, init.b, *counts, *averages
+    )
+
+
+def _result(space: Space, totals: Totals, status: jax.Array, **more: Any) -> PerceptronResult:
+    if not space.explicit and totals.b.ndim:
+        # As in an SVM, coef has a column for each class.
+        totals = jax.tree.map(jnp.transpose, totals)
+    fields: dict[str, Any] = {"w": None, "w" if space.explicit else "coef": totals.vector} | totals._asdict() | more
+    del fields["vector"]
+    return PerceptronResult(**fields, status=status)
 
 
 def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> tuple[PerceptronResult, jax.Array]:
-    n, dtype = lane.y.shape[0], lane.y.dtype
-    keyed = lane.seeds is not None
-    used = lane.where & (lane.weights > 0)
-    steps = jnp.where(used, lane.y * lane.weights, 0)
-    rectangle = lane.live or orders.Rectangle.of(n)
-    slots, chunk = rectangle.slots if keyed else rectangle.rows, plan.hardware.order_chunk // side_by_side
-    chunk = max(min(chunk, n // _LIVE_CHUNKS) if lane.live else chunk, _LEAST_CHUNK)
-    chunks = indexing.tiles_in(slots, chunk)
-    chunk = chunk if lane.live else indexing.tiles_in(slots, chunks)
+    n, keyed, used = len(lane.y), lane.seeds is not None, lane.where & (lane.weights > 0)
+    wrong = faults.wrong_labels(lane.y) if plan.classes is None else faults.wrong_classes(lane.y, plan.classes)
+    labels = None if plan.classes is None else jnp.where(wrong, 0, lane.y).astype(jnp.int32)
+    steps = jnp.where(used, lane.y * lane.weights if labels is None else lane.weights, 0)
+    game = Game(lane.rule, plan.bias, plan.average or bool(plan.recorded_epochs) or not space.explicit)
+    rectangle, (chunks, size) = lane.live or orders.Rectangle.of(n), _chunks(space, lane, side_by_side, plan.hardware)
 
-    zero = jnp.zeros((), arguments.count_dtype())
-    blank = jnp.zeros(space.length, dtype), jnp.zeros((), dtype)
-    init = lane.init or PerceptronResult(*blank, zero, zero, zero, jnp.int32(Status.CONVERGED), sums=blank)
-    assert init.w is not None
-    tally = _Tally(
-        Model(init.w, init.b, lane.updates),
-        init.mistakes,
-        init.rounds,
-        init.last_mistake,
-        coef=space.first_coef(),
-        sums=init.sums if plan.average else None,
-        carries=(init.carries or Carries.none(*blank)) if plan.average else None,
-        counts=jnp.zeros(n, zero.dtype) if plan.record else None,
-        mistaken=jnp.zeros(plan.recorded_epochs * chunks * chunk, bool) if plan.recorded_epochs else None,
-    )
-    found = {
-        Fault.WEIGHTS: faults.bad_weights(jnp.where(lane.where, lane.weights, 0)),
-        Fault.LABELS: faults.bad_labels(lane.y, used),
-        Fault.LIMIT: (lane.epochs < 1) | (lane.updates < 0),
-        Fault.INIT: (init.status == int(Status.INVALID_INPUT)) | faults.not_finite((init.w, init.b)),
-        **space.found(used),
-    }
+    model, start = _first_totals(space, lane, plan)
+    tally = _Tally(model, start, None, None, jnp.zeros(n, start.rounds.dtype) if plan.record else None, None)
+    if plan.recorded_epochs:
+        zeros = jnp.zeros(plan.recorded_epochs * chunks * size, steps.dtype)
+        blank = game.blank(Rounds(None, zeros, None if labels is None else zeros.astype(jnp.int32)))
+        tally = tally._replace(trail=blank._replace(moves=zeros))
+    if lane.snapshots is not None:
+        copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(lane.snapshots.ranks), *leaf.shape)), start)
+        tally = tally._replace(due=lane.snapshots.rising, snapshots=copies)
 
     def rows_at(epoch: Any, places: jax.Array) -> jax.Array:
         epoch = 0 if plan.until_clean else lane.first_epoch + epoch
@@ -181,10 +188,13 @@ def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> 
     def one_epoch(epoch: jax.Array, tally: _Tally) -> _Tally:
         def one_chunk(index: jax.Array, tally: _Tally) -> _Tally:
             def draw() -> jax.Array:
-                return rows_at(epoch, index * chunk + jnp.arange(chunk, dtype=jnp.int32))
+                return rows_at(epoch, index * size + jnp.arange(size, dtype=jnp.int32))
 
             rows = plan.hardware.apart(draw) if keyed else draw()
-            return _play_chunk(space, tally, rows, steps, (epoch * chunks + index) * chunk, keyed, plan)
+            own_steps, own_labels = jax.tree.map(lambda values: indexing.take(values, rows), (steps, labels))
+            rounds = Rounds(jnp.minimum(rows, n - 1), jnp.where(rows < n, own_steps, 0), own_labels)
+            more = jnp.bool(True) if plan.until_clean or plan.keeps_scores else epoch + 1 < lane.epochs
+            return _play_chunk(space, game, tally, rounds, (epoch * chunks + index) * size, more)
 
         if not plan.until_clean:
             tally = tally._replace(model=tally.model._replace(allowance=lane.updates))
@@ -197,50 +207,84 @@ def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> 
     else:
         tally = loops.fori_loop(lane.epochs, one_epoch, tally)
 
-    mistaken = tally.mistaken
-    if mistaken is not None:
-        places = jnp.arange(chunks * chunk, dtype=jnp.int32)
+    fields: dict[str, Any] = {"counts": tally.counts} | ({"w": tally.model.w} if plan.keeps_scores else {})
+    if tally.trail is not None:
 
-        def without_empty_slots(flags: tuple[jax.Array, jax.Array]) -> jax.Array:
-            return orders.in_filled_slots(flags[1], rows_at(flags[0], places), n, plan.hardware)
+        def without_empty_slots(epoch: tuple[jax.Array, Any]) -> Any:
+            rows = rows_at(epoch[0], jnp.arange(chunks * size, dtype=jnp.int32))
+            return orders.in_filled_slots(epoch[1], rows, n, plan.hardware)
 
-        epochs = jnp.arange(plan.recorded_epochs, dtype=jnp.int32)
-        mistaken = lax.map(without_empty_slots, (epochs, mistaken.reshape(plan.recorded_epochs, -1))).ravel()
+        by_epoch = jax.tree.map(lambda values: values.reshape(plan.recorded_epochs, -1), tally.trail)
+        trail = lax.map(without_empty_slots, (jnp.arange(plan.recorded_epochs, dtype=jnp.int32), by_epoch))
+        mistaken, moves, rivals = jax.tree.map(jnp.ravel, trail)
+        seeds = lane.seeds if keyed else orders.no_seeds(n)
+        first = start.vector if space.explicit else None
+        history = History(
+            first, start.b, jnp.asarray(plan.bias, steps.dtype), jnp.bool(keyed), seeds, used, labels, moves, rivals
+        )
+        fields |= {"mistaken": mistaken, "history": history}
 
-    overflow = faults.not_finite((tally.model.b, tally.vector))
-    fault = faults.first({**found, Fault.OVERFLOW: found.get(Fault.OVERFLOW, False) | overflow})
-    w = tally.model.w if tally.coef is None else None
-    result = PerceptronResult(
-        w, tally.model.b, tally.mistakes, tally.rounds, tally.last_mistake, status,
-        coef=tally.coef, sums=tally.sums, counts=tally.counts, mistaken=mistaken, carries=tally.carries,
-    )  # fmt: skip
-    status = jnp.where(fault > 0, jnp.int32(Status.INVALID_INPUT), status)
-    return dataclasses.replace(faults.spoil(result, fault > 0), status=status), fault
+    found = space.found(used)
+    overflow = faults.not_finite((tally.model.b, tally.totals.vector))
+    found |= {
+        Fault.WEIGHTS: faults.bad_weights(jnp.where(lane.where, lane.weights, 0)),
+        Fault.LABELS if labels is None else Fault.CLASS_LABELS: jnp.any(used & wrong),
+        Fault.LIMIT: (lane.epochs < 1) | (lane.updates < 0),
+        Fault.RULE: lane.rule.invalid(),
+        Fault.SNAPSHOTS: lane.snapshots is not None and lane.snapshots.rising[0] < 0,
+        Fault.INIT: lane.init is not None
+        and (lane.init.status == int(Status.INVALID_INPUT)) | faults.not_finite(model[:2]),
+        Fault.OVERFLOW: found.get(Fault.OVERFLOW, False) | overflow,
+    }
+    fault = faults.first(found)
+
+    def finished(totals: Totals, **more: Any) -> PerceptronResult:
+        result = faults.spoil(_result(space, totals, status, **more), fault > 0)
+        return dataclasses.replace(result, status=jnp.where(fault > 0, jnp.int32(Status.INVALID_INPUT), status))
+
+    result = finished(tally.totals, **fields)
+    if lane.snapshots is not None:
+        in_given_order = jax.tree.map(lambda leaf: indexing.take(leaf, lane.snapshots.ranks), tally.snapshots)
+        result = dataclasses.replace(result, snapshots=jax.vmap(finished)(in_given_order))
+    return result, fault
 
 
 @programs.jit("plan")
 def run(X: Rows, kernel: BaseKernel, lane: RunLane, plan: RunPlan) -> tuple[PerceptronResult, jax.Array]:
-    """The result and its fault. `lane.seeds` is still the key."""
+    """The result and its fault. `lane.seeds` is still the key, and `lane.snapshots` the caller's list."""
+    if lane.seeds is not None:
+        lane = lane._replace(seeds=orders.seeds(lane.seeds, X.shape[0]))
+    if lane.snapshots is not None:
+        rising = jnp.argsort(lane.snapshots)
+        lane = lane._replace(snapshots=_Wanted(lane.snapshots[rising], jnp.argsort(rising)))
     hardware, (n, width), linear = plan.hardware, X.shape, kernel.explicit
-    fits = n * n * X.dtype.itemsize <= hardware.memory
+    fits, block = n * n * X.dtype.itemsize <= hardware.memory, hardware.round_block
+    vectors = (plan.classes or 1) * (1 if lane.snapshots is None else 1 + len(lane.snapshots.ranks))
+    shared_entries = 3 * block * (n + width)
+
+    def room(own_entries: int) -> int:
+        entries = own_entries + (8 * _LEAST_CHUNK + 4 * vectors * width if linear else (16 + 4 * vectors) * n)
+        return hardware.memory // (entries * X.dtype.itemsize)
 
     def at_once(own_entries: int) -> int:
-        entries = own_entries + (8 * _LEAST_CHUNK + 4 * width if linear else 3 * hardware.round_block * (n + width))
-        return hardware.side_by_side(hardware.memory // (entries * X.dtype.itemsize))
+        gathers = plan.average and vectors > 1
+        return hardware.side_by_side(room(own_entries + (gathers * block * width if linear else shared_entries)))
 
     def run_all(shared: tuple[Any, BaseKernel], many: RunLane) -> tuple[PerceptronResult, jax.Array]:
         used, count = jnp.any(many.where & (many.weights > 0), axis=0), lanes.count(many)
-        store = fits and count >= 3
-        space = Features(shared[0], hardware) if linear else Coefficients.of(*shared, used, hardware, store=store)
-        together = max(1, min(at_once(0), count))
+        one_order = not linear and count > 1 and lanes.count((many.seeds, many.epochs)) == 1 and not hardware.sweeping
+        store = fits and hardware.sharing(count) >= 3 and (n <= _FEW_ROWS or not one_order)
+        one_order &= not store
+        space: Space = Features(shared[0], hardware, many.seeds is not None)
+        if not linear:
+            space = Coefficients.of(*shared, used, hardware, store=store, shared_order=one_order)
+        together = max(1, min(room(0) if one_order else at_once(0), count))
         return lanes.map_lanes(lambda lane: _run_lane(space, lane, together, plan), many, together)
 
     def lists_at_once(length: int) -> int:
         stored = n * n if fits and not linear and length >= 3 else 0
-        return at_once(stored + hardware.round_block * (hardware.round_block + width)) // length
+        return at_once(stored + block * (block + width)) // length
 
-    if lane.seeds is not None:
-        lane = lane._replace(seeds=orders.seeds(lane.seeds, n))
     play = functools.partial(lanes.run_sharing, run_all, lists_at_once)
     result, fault = derivatives.without_derivative(_NO_DERIVATIVE, play, (X, kernel), lane)
-    return dataclasses.replace(result, kernel=kernel), fault
+    return result.with_kernel(kernel), fault

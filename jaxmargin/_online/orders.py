@@ -45,13 +45,15 @@ def _scramble(value: jax.Array) -> jax.Array:
     return (value ^ (value >> 15)) * np.uint32(0x735A2D97)
 
 
+def no_seeds(n: int) -> np.ndarray:
+    # Narrow halves mix slowly.
+    return np.zeros(16 if n <= 256 else 10 if n <= 4096 else 6, np.uint32)
+
+
 def seeds(key: jax.Array, n: int) -> jax.Array:
     """All that the orders of n rows take from `key`: one word per Feistel round."""
-    if np.ndim(key) == 0 and not jax.dtypes.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
-        raise TypeError("key must be a JAX key, such as jax.random.key(0), not a number.")
-    # Narrow halves mix slowly.
-    rounds = 16 if n <= 256 else 10 if n <= 4096 else 6
-    draw = functools.partial(jax.random.bits, shape=(rounds,), dtype=jnp.uint32)
+    key = arguments.key(key)
+    draw = functools.partial(jax.random.bits, shape=no_seeds(n).shape, dtype=jnp.uint32)
     # Under vmap, the "rbg" generators would draw every lane's bits from the first lane's key.
     return draw(key) if "threefry" in str(jax.random.key_impl(key)) else sequential_vmap(draw)(key)
 
@@ -69,9 +71,16 @@ def rows_at(words: jax.Array, rectangle: Rectangle, epoch: Any, slots: jax.Array
     return jnp.where(slots < rectangle.slots, ((line << bits) | place).astype(jnp.int32), rectangle.rows)
 
 
-def in_filled_slots(values: jax.Array, rows: jax.Array, n: int, hardware: Hardware) -> jax.Array:
+def in_filled_slots(values: Any, rows: jax.Array, n: int, hardware: Hardware) -> Any:
     """`values`, one for each slot, without those of the slots whose entry in `rows` is no row."""
-    return indexing.take(values, hardware.compact(rows < n)[0][:n])
+    filled = hardware.compact(rows < n)[0][:n]
+    return jax.tree.map(lambda part: indexing.take(part, filled), values)
+
+
+def whole_order(words: jax.Array, n: int, epoch: Any, hardware: Hardware) -> jax.Array:
+    rectangle = Rectangle.of(n)
+    rows = rows_at(words, rectangle, epoch, jnp.arange(rectangle.slots, dtype=jnp.int32))
+    return in_filled_slots(rows, rows, n, hardware)
 
 
 def order(key: jax.Array, n: int, epoch: ArrayLike = 0) -> jax.Array:
@@ -89,9 +98,7 @@ def order(key: jax.Array, n: int, epoch: ArrayLike = 0) -> jax.Array:
 @programs.jit("n", "hardware")
 def _order(key: jax.Array, n: int, epoch: jax.Array, hardware: Hardware) -> jax.Array:
     def draw(lane: tuple[jax.Array, jax.Array]) -> jax.Array:
-        rectangle = Rectangle.of(n)
-        rows = rows_at(lane[0], rectangle, lane[1], jnp.arange(rectangle.slots, dtype=jnp.int32))
-        return in_filled_slots(rows, rows, n, hardware)
+        return whole_order(lane[0], n, lane[1], hardware)
 
     def draw_all(_: None, many: Any) -> jax.Array:
         return lanes.map_lanes(draw, many, hardware.side_by_side(lanes.count(many)))

@@ -1,166 +1,154 @@
-"""Ways to play a list of rounds. All make the same updates; they differ in the hardware they suit.
+"""Ways to play a list of rounds on a weight vector. All make the same updates, but suit different hardware."""
 
-A round is a row and its step, the label times the row's weight. A step of zero skips the round.
-"""
-
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from .._backend import indexing, loops, single_kernel
 from .._backend.hardware import Hardware
 from .._backend.numerics import inner
-from .._matrices.gram import Gram
 from .._matrices.rows import DenseRows, Rows
+from . import segments
+from .game import Game, Model, Played, Rounds, Verdict, along, judge
+from .segments import Standing
+
+T = TypeVar("T")
 
 _GATHERED_BYTES = 2**21
 
 
-class Model(NamedTuple):
-    # The weight vector or, with a kernel, K coef.
-    w: jax.Array
-    b: jax.Array
-    # Updates that may still be made. It goes negative if a mistake is met after the last of them.
-    allowance: jax.Array
-
-
-def is_mistake(step: jax.Array, score: jax.Array) -> jax.Array:
-    """A tie is a mistake. So is a score that is not finite, which lets `learn` notice it at no cost."""
-    margin = step * score
-    return (step != 0) ^ ((margin > 0) & (margin < jnp.inf))
-
-
-def learn(model: Model, step: jax.Array, score: jax.Array, add: Callable[..., jax.Array], bias: bool) -> Model:
-    """The update after a mistake. `add(w, step)` adds the row. A score that is not finite turns b into NaN."""
-    step = jnp.where(model.allowance > 0, step, 0)
-    b = jnp.where(jnp.abs(score) < jnp.inf, model.b + step if bias else model.b, jnp.nan)
-    return Model(add(model.w, step), b, model.allowance - 1)
-
-
-def play_round(model: Model, x: jax.Array, step: jax.Array, bias: bool) -> tuple[Model, jax.Array]:
-    """One round with no branch, and whether it made an update. If it is skipped, `x` must be finite.
-
-    All may have a leading axis of lanes.
-    """
-
-    def add(w: jax.Array, step: jax.Array) -> jax.Array:
-        return w + lax.broadcast_in_dim(step, x.shape, range(step.ndim)) * x
-
-    score = jnp.sum(x * model.w, axis=-1) + model.b
-    mistake = is_mistake(step, score)
-    learned = learn(model, jnp.where(mistake, step, 0), score, add, bias)
-    return loops.select(mistake, learned, model._replace(w=learned.w)), mistake & (model.allowance > 0)
-
-
-def in_lockstep(X: jax.Array, model: Model, rows: jax.Array, steps: jax.Array, bias: bool) -> tuple[Model, jax.Array]:
+def in_lockstep(X: jax.Array, game: Game, model: Model, rounds: Rounds) -> tuple[Model, Played]:
     """For many lanes side by side, each in its own order."""
 
-    def one_round(model: Model, example: tuple[jax.Array, jax.Array]) -> tuple[Model, jax.Array]:
-        row, step = example
-        return play_round(model, jnp.where(step != 0, indexing.take(X, row), 0), step, bias)
+    def one_round(model: Model, now: Rounds) -> tuple[Model, Played]:
+        return game.play_round(model, jnp.where(now.steps != 0, indexing.take(X, now.rows), 0), now)
 
-    return loops.scan(one_round, model, (rows, steps))
+    return loops.scan(one_round, model, rounds)
 
 
-def row_by_row(X: Rows, model: Model, rows: jax.Array | None, steps: jax.Array, bias: bool) -> tuple[Model, jax.Array]:
-    """For a CPU: a tight loop skips to the next mistake, and only then is anything written.
+def _entry(lists: T, place: jax.Array) -> T:
+    return jax.tree.map(lambda values: indexing.at(values, place), lists)
 
-    Without `rows`, the rounds take the rows of X in order.
+
+def _entered(played: Played, place: jax.Array, new: Played) -> Played:
+    return jax.tree.map(lambda values, value: indexing.put(values, place, value), played, new)
+
+
+def row_by_row(X: Rows, game: Game, standing: Standing, rounds: Rounds) -> tuple[Standing, Played]:
+    """For a CPU: a tight loop skips to the next round in which anything happens, and only then is anything written.
+
+    Without `rounds.rows`, they take the rows of X in order. The lines of w are end to end.
     """
-    count = steps.shape[0]
 
-    def row_at(place: jax.Array) -> jax.Array:
-        return place if rows is None else indexing.at(rows, place)
+    def round_at(place: jax.Array) -> Rounds:
+        now = _entry(rounds, place)
+        return now._replace(rows=place) if now.rows is None else now
 
-    def next_mistake(model: Model, after: jax.Array, loop: Any = loops.while_loop) -> tuple[jax.Array, jax.Array]:
-        def look(seen: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            return seen[0] + 1, X.row_times(row_at(seen[0] + 1), model.w) + model.b
+    def look(model: Model, place: jax.Array) -> tuple[jax.Array, Verdict]:
+        now = round_at(place)
 
-        def correct(seen: tuple[jax.Array, jax.Array]) -> jax.Array:
-            return (seen[0] < count) & ~is_mistake(indexing.at(steps, seen[0]), seen[1])
+        def score(line: jax.Array, scores: jax.Array) -> jax.Array:
+            return indexing.put(scores, line, X.row_times(now.rows, model.w, line))
 
-        return loop(correct, look, look((after, model.b)))
+        sums = X.row_times(now.rows, model.w) if now.labels is None else loops.fori_loop(len(model.b), score, model.b)
+        return place, judge(now, sums + model.b)
 
-    def update(carry: tuple[Any, Model, jax.Array]) -> tuple[Any, Model, jax.Array]:
-        (place, score), model, updated = carry
+    def span(model: Model, played: Played, start: jax.Array, stop: jax.Array) -> tuple[Model, Played]:
+        def calm(seen: tuple[jax.Array, Verdict]) -> jax.Array:
+            now = round_at(seen[0])
+            return (seen[0] < stop) & ~game.is_eventful(now, seen[1], lambda: X.row_norm(now.rows))
 
-        def add(w: jax.Array, step: jax.Array) -> jax.Array:
-            return X.add_row(row_at(place), step, w)
+        def next_event(model: Model, place: jax.Array) -> tuple[jax.Array, Verdict]:
+            return loops.while_loop(calm, lambda seen: look(model, seen[0] + 1), look(model, place))
 
-        learned = learn(model, indexing.at(steps, place), score, add, bias)
-        return next_mistake(learned, place), learned, indexing.put(updated, place, model.allowance > 0)
+        def update(carry: Any) -> Any:
+            (place, verdict), model, played = carry
+            now = round_at(place)
 
-    start = next_mistake(model, jnp.int32(-1), single_kernel.while_loop), model, jnp.zeros(count, bool)
-    return single_kernel.while_loop(lambda carry: carry[0][0] < count, update, start)[1:]
+            def add(w: jax.Array, move: jax.Array, _: jax.Array) -> jax.Array:
+                if now.labels is None:
+                    return X.add_row(now.rows, move, w)
+                return X.add_row(now.rows, -move, X.add_row(now.rows, move, w, now.labels), verdict.rival)
+
+            model, new = game.learn(model, now, verdict, lambda: X.row_norm(now.rows), add)
+            return next_event(model, place + 1), model, _entered(played, place, new)
+
+        return loops.while_loop(lambda carry: carry[0][0] < stop, update, (next_event(model, start), model, played))[1:]
+
+    return segments.play_spans(span, standing, game.blank(rounds), single_kernel.while_loop)
 
 
-def gathered(X: Rows, model: Model, rows: jax.Array, steps: jax.Array, bias: bool) -> tuple[Model, jax.Array]:
+def gathered(X: Rows, game: Game, standing: Standing, rounds: Rounds) -> tuple[Standing, Played]:
     """For rows in random order on a CPU: all the cores fetch a block into the cache, then one plays it."""
 
-    def one_block(model: Model, block: tuple[jax.Array, jax.Array]) -> tuple[Model, jax.Array]:
-        return row_by_row(DenseRows(X.chosen(block[0])), model, None, block[1], bias)
+    def one_block(standing: Standing, block: Rounds) -> tuple[Standing, Played]:
+        standing, played = row_by_row(DenseRows(X.chosen(block.rows)), game, standing, block._replace(rows=None))
+        return standing.later(len(block.rows)), played
 
-    return _in_blocks(one_block, max(1, _GATHERED_BYTES // (X.shape[1] * X.dtype.itemsize)), model, rows, steps)
-
-
-def by_gram_blocks(gram: Gram, model: Model, rows: jax.Array, steps: jax.Array, bias: bool) -> tuple[Model, jax.Array]:
-    """Take the scores of a block of rounds, then jump from mistake to mistake within the block's Gram matrix."""
-
-    def one_block(model: Model, block: tuple[jax.Array, jax.Array]) -> tuple[Model, jax.Array]:
-        rows, steps = block
-        scored = model._replace(w=indexing.take(model.w, rows))
-        resolved, updated = _resolve(gram.block(rows), scored, steps, bias, gram.hardware)
-        return resolved._replace(w=gram.add_product(model.w, rows, jnp.where(updated, steps, 0))), updated
-
-    return _in_blocks(one_block, gram.hardware.round_block, model, rows, steps)
+    return in_blocks(one_block, max(1, _GATHERED_BYTES // (X.shape[1] * X.dtype.itemsize)), standing, rounds)
 
 
 def by_feature_blocks(
-    X: jax.Array, model: Model, rows: jax.Array, steps: jax.Array, bias: bool, hardware: Hardware
-) -> tuple[Model, jax.Array]:
-    """The same with a weight vector, for rounds in the given order on an accelerator."""
+    X: jax.Array, game: Game, model: Model, rounds: Rounds, hardware: Hardware
+) -> tuple[Model, Played]:
+    """For rounds in the given order on an accelerator."""
 
-    def one_block(model: Model, block: tuple[jax.Array, jax.Array]) -> tuple[Model, jax.Array]:
-        Z, steps = DenseRows(indexing.take(X, block[0])), block[1]
+    def one_block(model: Model, block: Rounds) -> tuple[Model, Played]:
+        Z = DenseRows(indexing.take(X, block.rows))
         finite = Z.finite()
         Z = Z.keep(finite)
-        scored = model._replace(w=jnp.where(finite, Z.times(model.w), jnp.nan))
-        resolved, updated = _resolve(inner(Z.values, Z.values), scored, steps, bias, hardware)
-        return resolved._replace(w=model.w + Z.combine(jnp.where(updated, steps, 0))), updated
+        scores = Z.times(model.w.T).T
+        scored = model._replace(w=jnp.where(jnp.broadcast_to(finite, scores.shape), scores, jnp.nan))
+        resolved, played, factors = resolve(inner(Z.values, Z.values), game, scored, block, hardware)
+        return resolved._replace(w=model.w + Z.combine(factors.T).T), played
 
-    return _in_blocks(one_block, hardware.round_block, model, rows, steps)
-
-
-def _in_blocks(
-    play: Callable[..., Any], size: int, model: Model, rows: jax.Array, steps: jax.Array
-) -> tuple[Model, jax.Array]:
-    size = indexing.tiles_in(rows.shape[0], indexing.tiles_in(rows.shape[0], size))
-    blocks = jax.tree.map(lambda values: indexing.pad_rows(values, size).reshape(-1, size), (rows, steps))
-    model, updated = loops.scan(play, model, blocks)
-    return model, updated.ravel()[: rows.shape[0]]
+    return in_blocks(one_block, hardware.round_block, model, rounds)
 
 
-def _resolve(
-    gram: jax.Array, model: Model, steps: jax.Array, bias: bool, hardware: Hardware
-) -> tuple[Model, jax.Array]:
-    """Play a block whose scores are `model.w`."""
-    size = steps.shape[0]
+def block_size(rounds: int, most: int) -> int:
+    return indexing.tiles_in(rounds, indexing.tiles_in(rounds, most))
+
+
+def in_blocks(play: Callable[[T, Rounds], tuple[T, Played]], most: int, start: T, rounds: Rounds) -> tuple[T, Played]:
+    count = len(rounds.steps)
+    size = block_size(count, most)
+    blocks = jax.tree.map(lambda values: indexing.pad_rows(values, size).reshape(-1, size), rounds)
+    end, played = loops.scan(play, start, blocks)
+    return end, jax.tree.map(lambda values: values.ravel()[:count], played)
+
+
+def eventful(game: Game, model: Model, block: Rounds, norms: jax.Array) -> tuple[jax.Array, Verdict]:
+    """For each round of a block whose scores are `model.w`, if no update came before it."""
+    verdict = judge(block, model.w + model.b[..., None])
+    return game.is_eventful(block, verdict, lambda: norms), verdict
+
+
+def resolve(
+    gram: jax.Array, game: Game, model: Model, block: Rounds, hardware: Hardware
+) -> tuple[Model, Played, jax.Array]:
+    """Play a block whose scores are `model.w`, jumping from one update to the next. Also gives each line's moves."""
+    size, norms = len(gram), jnp.diagonal(gram)
     places = jnp.arange(size, dtype=jnp.int32)
 
-    def next_mistake(model: Model, after: Any) -> jax.Array:
-        return jnp.min(jnp.where((places > after) & is_mistake(steps, model.w + model.b), places, size))
+    def next_event(model: Model, after: Any) -> tuple[jax.Array, Verdict]:
+        events, verdict = eventful(game, model, block, norms)
+        place = size - hardware.largest(jnp.where((places > after) & events, size - places, 0))
+        return place, _entry(verdict, place)
 
-    def update(carry: tuple[jax.Array, Model, jax.Array]) -> tuple[jax.Array, Model, jax.Array]:
-        place, model, updated = carry
-        updated |= (places == place) & (model.allowance > 0)
-        score = indexing.at(model.w, place) + model.b
-        model = learn(
-            model, indexing.at(steps, place), score, lambda w, step: w + step * indexing.at(gram, place), bias
-        )
-        return next_mistake(model, place), model, updated
+    def update(carry: Any) -> Any:
+        (place, verdict), model, played, factors = carry
 
-    start = next_mistake(model, -1), model, jnp.zeros(size, bool)
-    return loops.while_loop(lambda carry: carry[0] < size, update, start, hardware.unroll)[1:]
+        def add(both: tuple[jax.Array, jax.Array], *moves: jax.Array) -> Any:
+            own = (places == place).astype(gram.dtype)
+            return along(indexing.at(gram, place))(both[0], *moves), along(own)(both[1], *moves)
+
+        norm = functools.partial(indexing.at, norms, place)
+        model, new = game.learn(model._replace(w=(model.w, factors)), _entry(block, place), verdict, norm, add)
+        model, factors = model._replace(w=model.w[0]), model.w[1]
+        return next_event(model, place), model, loops.select(places == place, new, played), factors
+
+    start = next_event(model, -1), model, game.blank(block), jnp.zeros_like(model.w)
+    return hardware.tight_loop(lambda carry: carry[0][0] < size, update, start)[1:]

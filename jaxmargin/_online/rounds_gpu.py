@@ -10,7 +10,7 @@ from jax import lax
 from .._backend import indexing, lanes, mosaic
 from .._backend.hardware import Hardware
 from .._backend.mosaic import THREADS, WARPS
-from .rounds import Model, play_round
+from .game import Game, Model, Played, Rounds
 
 # Rounds whose flags share an integer.
 _WORD = 32
@@ -18,15 +18,16 @@ _WORD = 32
 _BYTES_AHEAD, _MOST_ROWS_AHEAD = 2**14, 4
 
 
-def in_registers(
-    X: jax.Array, model: Model, rows: jax.Array, steps: jax.Array, bias: bool, hardware: Hardware
-) -> tuple[Model, jax.Array]:
-    play = functools.partial(_play_lanes, bias=bias, hardware=hardware)
-    return lanes.run_sharing(play, lambda _: 2**31, X, (model, rows, steps))
+def in_registers(X: jax.Array, game: Game, model: Model, rounds: Rounds, hardware: Hardware) -> tuple[Model, Played]:
+    """For two classes, and a game that writes no moves."""
+    play = functools.partial(_play_lanes, hardware=hardware)
+    model, mistaken = lanes.run_sharing(play, lambda _: 2**31, X, (game, model, rounds))
+    return model, Played(mistaken, None, None)
 
 
-def _play_lanes(X: jax.Array, many: Any, bias: bool, hardware: Hardware) -> tuple[Model, jax.Array]:
-    (model, rows, steps), count, width = many, lanes.count(many), X.shape[1]
+def _play_lanes(X: jax.Array, many: Any, hardware: Hardware) -> tuple[Model, jax.Array]:
+    (game, model, (rows, steps, _)), count, width = many, lanes.count(many), X.shape[1]
+    numbers, kind_of_game = jax.tree.flatten(game)
     group = (WARPS,) if hardware.lane_per_warp(count, width * X.dtype.itemsize) else ()
     columns = width + -width % (THREADS // WARPS if group else THREADS)
     ahead = _MOST_ROWS_AHEAD if not group and _MOST_ROWS_AHEAD * columns * X.dtype.itemsize <= _BYTES_AHEAD else 1
@@ -37,10 +38,10 @@ def _play_lanes(X: jax.Array, many: Any, bias: bool, hardware: Hardware) -> tupl
         widths = (0, -count % WARPS if group else 0), (0, length - values.shape[1])
         return jnp.pad(values, widths, constant_values=jnp.asarray(filler, values.dtype)).reshape(-1, *group, length)
 
-    def play_block(rows: jax.Array, steps: jax.Array, model: Model) -> Any:
+    def play_block(rows: jax.Array, steps: jax.Array, model: Model, numbers: list[jax.Array]) -> Any:
         flags = jax.ShapeDtypeStruct((words, *group, copies), jnp.int32)
-        kernel = functools.partial(_kernel, bias, ahead)
-        *final, flags = mosaic.call(kernel, (*model, flags), (), padded, rows, steps, *model)
+        kernel = functools.partial(_kernel, kind_of_game, ahead)
+        *final, flags = mosaic.call(kernel, (*model, flags), (), padded, rows, steps, *numbers, *model)
         return final, flags[..., 0].T
 
     # A skipped round reads a spare row of zeros.
@@ -49,16 +50,18 @@ def _play_lanes(X: jax.Array, many: Any, bias: bool, hardware: Hardware) -> tupl
         blocks(jnp.where(steps != 0, rows, spare), words * _WORD + ahead, spare),
         blocks(steps, words * _WORD),
         Model(blocks(model.w, columns), blocks(model.b[:, None], copies), blocks(model.allowance[:, None], copies)),
+        [blocks(number[:, None], copies) for number in numbers],
     )
     w, b, allowance, flags = (part.reshape(-1, part.shape[-1])[:count] for part in (*model, flags))
-    updated = (flags[:, :, None] >> jnp.arange(_WORD - 1, -1, -1, dtype=jnp.int32)[None, None, :]) & 1 == 1
-    return Model(w[:, :width], b[:, 0], allowance[:, 0]), updated.reshape(count, -1)[:, : rows.shape[1]]
+    mistaken = (flags[:, :, None] >> jnp.arange(_WORD - 1, -1, -1, dtype=jnp.int32)[None, None, :]) & 1 == 1
+    return Model(w[:, :width], b[:, 0], allowance[:, 0]), mistaken.reshape(count, -1)[:, : rows.shape[1]]
 
 
-def _kernel(bias: bool, ahead: int, X: Any, rows: Any, steps: Any, *refs: Any) -> None:
+def _kernel(kind_of_game: Any, ahead: int, X: Any, rows: Any, steps: Any, *refs: Any) -> None:
     """Plays one lane on all its threads or, if the refs have a leading axis, one lane on each warp."""
-    given, final, flags = Model(*refs[:3]), Model(*refs[3:6]), refs[6]
+    given, final, flags = Model(*refs[-7:-4]), Model(*refs[-4:-1]), refs[-1]
     tile = mosaic.Tile(given.w.shape, given.w.dtype)
+    game = jax.tree.unflatten(kind_of_game, [tile.column(number, 0) for number in refs[:-7]])
 
     def fetch(first: Any) -> list[jax.Array]:
         return [tile.fetch(X, rows, first + k) for k in range(ahead)]
@@ -68,8 +71,8 @@ def _kernel(bias: bool, ahead: int, X: Any, rows: Any, steps: Any, *refs: Any) -
             (model, examples, bits), first = carry, word * _WORD + index * ahead
             upcoming, own_steps = fetch(first + ahead), [tile.column(steps, first + k) for k in range(ahead)]
             for x, step in zip(examples, own_steps, strict=True):
-                model, updated = play_round(model, x, step, bias)
-                bits = jnp.where(updated, 2 * bits + 1, 2 * bits)
+                model, played = game.play_round(model, x, Rounds(None, step))
+                bits = jnp.where(played.mistaken, 2 * bits + 1, 2 * bits)
             return model, upcoming, bits
 
         # The bits may start as anything, since all of them are shifted out.

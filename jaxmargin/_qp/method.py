@@ -74,7 +74,8 @@ class FitPlan:
         if own_rows:
             entries += 2 * rows * width + (rows * rows if self.method.stores_gram(X, self, lanes) else 0)
         room = self.memory // (entries * X.dtype.itemsize)
-        return max(self.hardware.side_by_side(room), min(room, self.method.lockstep(X, self, own_rows)))
+        lockstep = 1 if self.hardware.sweeping else self.method.lockstep(X, self, own_rows)
+        return max(self.hardware.side_by_side(room), min(room, lockstep))
 
 
 class Point(NamedTuple):

@@ -60,7 +60,11 @@ def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
     # With few long rows, the blocks of the rounds would cost more than the whole matrix.
     wide = X.dense and X.shape[0] <= min(X.shape[1], 4160)
     return small or (
-        (wide or (lanes >= 3 and not plan.hands_over) or (plan.per_row > 1 and X.shape[0] <= 4160))
+        (
+            wide
+            or (plan.hardware.sharing(lanes) >= 3 and not plan.hands_over)
+            or (plan.per_row > 1 and X.shape[0] <= 4160)
+        )
         and plan.gram_bytes(X) <= plan.memory
     )
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._backend.numerics import tiny
-from .._checks.faults import Fault, wrong_labels
+from .._checks.faults import Fault, wrong_classes, wrong_labels
 from .._qp.method import FitPlan
 from .._qp.problem import Problem
 from .._qp.row_sums import RowSums
@@ -58,7 +58,7 @@ class CrammerSinger:
     smooth: ClassVar[bool] = False
 
     def flaws(self, y: jax.Array) -> dict[Fault, jax.Array]:
-        return {Fault.CLASS_LABELS: ~((y >= 0) & (y < self.per_row) & (y == jnp.round(y)))}
+        return {Fault.CLASS_LABELS: wrong_classes(y, self.per_row)}
 
     def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
         cost, used = costs(lane, plan)[:, None], (lane.weights > 0)[:, None]

@@ -19,9 +19,10 @@ from .._models import Separator
 class Measures(NamedTuple):
     """Each errs on the side that makes a bound larger. A bias counts as a constant feature 1."""
 
-    # y (u·x + b), infinite for the rows left out.
+    # y (u·x + b), or with many classes the own score less the best other. It is infinite for the rows left out.
     margins: jax.Array
     squared_norm: jax.Array
+    # With many classes it is doubled, since an update moves two lines.
     squared_radius: jax.Array
     fault: jax.Array
 
@@ -43,32 +44,40 @@ def measure(X: jax.Array, y: jax.Array, u: Separator, used: jax.Array, bias: Any
     rows, u = DenseRows(X), u._replace(vector=vector)
     radius, fault = squared_radius(rows, u.kernel, used)
     scores, slack = u.sums(rows, rows, hardware), summing_error(X.shape[1], X)
+    offset = jnp.broadcast_to(b, scores.shape)
     if u.kernel.explicit:
-        norm = jnp.sum(vector**2) * (1 + slack)
-        errors = slack * (_absolute_products(X, vector, hardware) + jnp.abs(b))
+        norm = jnp.sum(vector**2) * (1 + summing_error(vector.size, X))
+        errors = slack * (_absolute_products(X, vector, hardware) + jnp.abs(offset))
     else:
         support, roots = u.support, jnp.sqrt(jnp.abs(u.kernel.diagonal(rows)))
+        roots, read = (lax.expand_dims(part, range(1, vector.ndim)) for part in (roots, support))
         # No kernel value exceeds the product of its two roots, and the errors of the terms are independent.
-        spread = jnp.linalg.norm(jnp.where(support, vector * roots, 0))
-        errors = 4 * slack * (spread * roots * u.kernel.magnification(rows, support) + jnp.abs(scores) + jnp.abs(b))
-        norm = jnp.sum(jnp.where(support, vector * scores + jnp.abs(vector) * errors, 0))
+        spread = jnp.linalg.norm(jnp.where(read, vector * roots, 0))
+        errors = (
+            4 * slack * (spread * roots * u.kernel.magnification(rows, support) + jnp.abs(scores) + jnp.abs(offset))
+        )
+        norm = jnp.sum(jnp.where(read, vector * scores + jnp.abs(vector) * errors, 0))
+    if vector.ndim == 1:
+        margins, labels = y * (scores + b) - errors, {Fault.LABELS: faults.bad_labels(y, used)}
+    else:
+        own = y[:, None] == jnp.arange(vector.shape[1], dtype=y.dtype)[None, :]
+        lowest, highest = scores + offset - errors, scores + offset + errors
+        margins = jnp.sum(jnp.where(own, lowest, 0), axis=1) - jnp.max(jnp.where(own, -jnp.inf, highest), axis=1)
+        labels = {Fault.CLASS_LABELS: jnp.any(used & faults.wrong_classes(y, vector.shape[1]))}
     found = {
-        Fault.LABELS: faults.bad_labels(y, used),
+        **labels,
         Fault.SEPARATOR: faults.not_finite((vector, b)),
-        Fault.UNEXPECTED_BIAS: (bias is False) & (b != 0),
+        Fault.UNEXPECTED_BIAS: (bias is False) & jnp.any(b != 0),
         Fault.INDEFINITE: u.kernel.known_indefinite() | u.indefinite,
     }
     if not u.kernel.takes_features:
-        found[Fault.FEATURES] = jnp.any(used & ~jnp.isfinite(scores))
-    constant = (b != 0) if bias is None else bias
+        found[Fault.FEATURES] = jnp.any(used & indexing.nonzero_lines(~jnp.isfinite(scores)))
+    constant = jnp.any(b != 0) if bias is None else bias
     return Measures(
-        margins=jnp.where(used, y * (scores + b) - errors, jnp.inf),
+        margins=jnp.where(used, margins, jnp.inf),
         # The least terms stand for squares that underflowed.
-        squared_norm=norm
-        + b**2
-        + jnp.sum(vector != 0).astype(X.dtype) * tiny(X)
-        + jnp.where(b != 0, tiny(X), 0).astype(X.dtype),
-        squared_radius=radius * (1 + slack) + X.shape[1] * tiny(X) + jnp.where(constant, 1, 0),
+        squared_norm=norm + jnp.sum(b**2) + (jnp.sum(vector != 0) + jnp.sum(b != 0)).astype(X.dtype) * tiny(X),
+        squared_radius=vector.ndim * (radius * (1 + slack) + X.shape[1] * tiny(X) + jnp.where(constant, 1, 0)),
         fault=jnp.where(fault > 0, fault, faults.first(found)),
     )
 
@@ -80,6 +89,6 @@ def _absolute_products(X: jax.Array, w: jax.Array, hardware: Hardware) -> jax.Ar
 
     def add_block(index: jax.Array, sums: jax.Array) -> jax.Array:
         # The last block slides back to fit.
-        return lax.dynamic_update_slice(sums, matmul(jnp.abs(indexing.tile(X, index, size)), w), (index * size,))
+        return indexing.put_tile(sums, index, matmul(jnp.abs(indexing.tile(X, index, size)), w))
 
-    return loops.fori_loop(indexing.tiles_in(X.shape[0], size), add_block, jnp.zeros(X.shape[0], X.dtype))
+    return loops.fori_loop(indexing.tiles_in(X.shape[0], size), add_block, jnp.zeros((len(X), *w.shape[1:]), X.dtype))

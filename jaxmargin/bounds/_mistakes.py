@@ -1,49 +1,47 @@
-"""How many mistakes a Perceptron can make."""
+"""How many mistakes an online learner can make, beside a comparator u that the caller gives."""
 
-import dataclasses
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from .. import _models
-from .._backend import hardware, loops, programs
-from .._backend.derivatives import without_derivative
-from .._backend.hardware import Hardware
-from .._backend.numerics import tiny
+from .._backend import hardware, programs
 from .._backend.placement import placed
-from .._backend.pytrees import public_pytree
 from .._checks import arguments, faults
 from .._checks.faults import Fault
-from .._checks.status import HasStatus, Status
-from .._matrices.kernels import LINEAR
-from .._svm import fits
-from .._svm.plan import arrange
-from ._comparator import Measures, measure, outward, summing_error
-
-_PATH_POINTS = 20
-_REFINEMENTS = 10
+from . import _formulas
+from ._comparator import Measures, measure, outward
 
 
-def _measure(X: Any, y: Any, u: Any, bias: bool, where: Any) -> Measures:
-    X, y = arguments.examples(X, y)
-    if getattr(u, "bias", False) and not arguments.flag(bias, "bias"):
+def _measure(X: Any, y: Any, u: Any, bias: bool, classes: Any, where: Any) -> Measures:
+    (X, y), bias = arguments.examples(X, y), arguments.flag(bias, "bias")
+    if getattr(u, "bias", False) and not bias:
         faults.raise_for(Fault.UNEXPECTED_BIAS)
-    return measure(
-        X,
-        y,
-        _models.given(u, X, using="last"),
-        arguments.mask(where, len(y)),
-        arguments.flag(bias, "bias"),
-        hardware.current(),
-    )
+    classes = arguments.classes_if_any(_models.classes_of(u) if classes is None else classes)
+    u = _models.given(u, X, using="last", classes=classes)
+    return measure(X, y, u, arguments.mask(where, len(y)), bias, hardware.current())
+
+
+def _concluded(bound: jax.Array, measures: Measures, found: dict[Fault, Any]) -> tuple[jax.Array, jax.Array]:
+    fault = jnp.where(measures.fault > 0, measures.fault, faults.first(found))
+    return faults.spoil(outward(bound), fault > 0), fault
 
 
 @placed
-def novikoff(X: ArrayLike, y: ArrayLike, u: Any, *, bias: bool = False, where: ArrayLike | None = None) -> jax.Array:
-    """The most updates that either Perceptron makes, in any order and any number of epochs: ‖u‖² L².
+def novikoff(
+    X: ArrayLike,
+    y: ArrayLike,
+    u: Any,
+    *,
+    margin: ArrayLike = 0.0,
+    bias: bool = False,
+    classes: int | None = None,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """The most updates that either Perceptron makes, in any order and any number of epochs: ‖u‖² (L² + 2 `margin`).
 
     Here u is scaled so that min y u·x = 1, and the bound is infinite unless u separates. The source is
     Novikoff, "On convergence proofs on perceptrons", 1962.
@@ -54,35 +52,21 @@ def novikoff(X: ArrayLike, y: ArrayLike, u: Any, *, bias: bool = False, where: A
 
     Args:
         X: The rows.
-        y: Labels, -1 or +1.
+        y: Labels, -1 or +1, or with many classes from 0.
         u: A fit with any kernel, a vector w, or a pair (w, b).
+        margin: That of `rules.Perceptron`.
         bias: Whether the Perceptron being bounded has a bias, which is a constant feature 1. If it has none,
             u must have none.
+        classes: Their number, if w has a line for each; a fit tells it. Then L² is doubled, in every bound.
         where: A mask of the rows to use.
     """
-    measures = _measure(X, y, u, bias, where)
-    return faults.conclude(_novikoff(measures), measures.fault)
+    measures = _measure(X, y, u, bias, classes, where)
+    return faults.conclude(*_novikoff(measures, arguments.scalar(margin, "margin", measures.margins.dtype)))
 
 
 @programs.jit()
-def _novikoff(measures: Measures) -> jax.Array:
-    least = jnp.min(measures.margins)
-    bound = jnp.where(least > 0, measures.squared_norm / least * measures.squared_radius / least, jnp.inf)
-    return faults.spoil(outward(bound), measures.fault > 0)
-
-
-def _hinge_terms(measures: Measures, counts: Any, scale: Any = 1) -> tuple[jax.Array, jax.Array]:
-    """a² and H, for u times `scale`."""
-    loss = jnp.sum(counts * jnp.maximum(1 - scale * measures.margins, 0))
-    return scale**2 * measures.squared_norm * measures.squared_radius, loss * (
-        1 + summing_error(measures.margins.size, loss)
-    )
-
-
-def _hinge_formula(squared_a: jax.Array, loss: jax.Array, tight: bool) -> jax.Array:
-    if tight:
-        return squared_a / 2 + jnp.sqrt(squared_a) / 2 * jnp.sqrt(squared_a + 4 * loss) + loss
-    return squared_a + jnp.sqrt(squared_a) * jnp.sqrt(loss) + loss
+def _novikoff(measures: Measures, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return _concluded(_formulas.novikoff(measures, margin), measures, {Fault.RULE: faults.wrong_weights(margin)})
 
 
 @placed
@@ -94,6 +78,7 @@ def hinge(
     *,
     bias: bool = False,
     tight: bool = False,
+    classes: int | None = None,
     where: ArrayLike | None = None,
 ) -> jax.Array:
     """A bound on the mistakes of one run that started at w = 0, on any data: a² + a√H + H.
@@ -109,7 +94,7 @@ def hinge(
     >>> print(run.mistakes, f"{jm.bounds.hinge(X, y, [0.5], run.counts):.2f}")
     3 5.73
     """
-    measures = _measure(X, y, u, bias, where)
+    measures = _measure(X, y, u, bias, classes, where)
     counts = arguments.array(counts, "counts")
     counts = arguments.vector(counts, "counts", measures.margins.shape[0], counts.dtype)
     return faults.conclude(*_hinge(measures, counts, arguments.flag(tight, "tight")))
@@ -119,91 +104,63 @@ def hinge(
 def _hinge(measures: Measures, counts: jax.Array, tight: bool) -> tuple[jax.Array, jax.Array]:
     counts = jnp.where(measures.margins == jnp.inf, 0, counts)
     spoiled = jnp.issubdtype(counts.dtype, jnp.integer) and jnp.any(counts == jnp.iinfo(counts.dtype).max)
-    fault = jnp.where(
-        measures.fault > 0, measures.fault, faults.first({Fault.COUNTS: faults.bad_weights(counts) | spoiled})
-    )
-    bound = _hinge_formula(*_hinge_terms(measures, counts.astype(measures.margins.dtype)), tight)
-    return faults.spoil(outward(bound), fault > 0), fault
-
-
-@public_pytree
-@dataclasses.dataclass(frozen=True)
-class BestHinge(HasStatus):
-    """The least hinge bound that was found, and the u = (w, b) that gives it."""
-
-    bound: jax.Array
-    w: jax.Array
-    b: jax.Array
-    status: jax.Array
+    formula = _formulas.Hinge(tight)
+    bound = formula(*formula.terms(measures, counts.astype(measures.margins.dtype)))
+    return _concluded(bound, measures, {Fault.COUNTS: faults.bad_weights(counts) | spoiled})
 
 
 @placed
-def best_hinge(
+def freund_schapire(
     X: ArrayLike,
     y: ArrayLike,
+    u: Any,
     *,
     epochs: ArrayLike = 1,
     bias: bool = False,
-    tight: bool = False,
+    classes: int | None = None,
     where: ArrayLike | None = None,
-) -> BestHinge:
-    """The least hinge bound that holds for every order of `epochs` passes, before any run.
+) -> jax.Array:
+    """The most mistakes that the Perceptron makes in `epochs` passes, in any order, on any data: (‖u‖ L + √Σh²)².
 
-    It is `hinge` with H summed over all rounds, minimised over u. The best u lies on the regularisation path
-    of the SVM without a bias, so this searches that path. The bound holds however well the search went.
+    Here h is the hinge loss of u, unscaled, in each round. The other arguments are those of `novikoff`. The source is
+    Freund and Schapire, "Large margin classification using the perceptron algorithm", Machine Learning 37, 1999.
 
     >>> import jaxmargin as jm
-    >>> print(f"{jm.bounds.best_hinge([[1.0], [-1.0]] * 50, [1, -1] * 50).bound:.1f}")
-    1.0
+    >>> print(f"{jm.bounds.freund_schapire([[2.0], [1.0]], [1, -1], [1.0]):.1f}")
+    16.0
     """
-    X, y = arguments.examples(X, y)
-    options = arguments.flag(bias, "bias"), arguments.flag(tight, "tight"), hardware.current()
-    given = X, y, arguments.mask(where, len(y)), arguments.count(epochs, "epochs")
-    message = "best_hinge cannot be differentiated. Hold its w and b fixed, and differentiate hinge at them."
-    return faults.conclude(*without_derivative(message, lambda *given: _best_hinge(*given, *options), *given))
+    measures = _measure(X, y, u, bias, classes, where)
+    return faults.conclude(*_over_all_rounds(measures, arguments.count(epochs, "epochs"), _formulas.FreundSchapire()))
 
 
-@programs.jit("bias", "tight", "hardware")
-def _best_hinge(
-    X: jax.Array, y: jax.Array, used: jax.Array, epochs: jax.Array, bias: bool, tight: bool, hardware: Hardware
-) -> tuple[BestHinge, jax.Array]:
-    Z = jnp.concatenate([X, jnp.ones_like(y)[:, None]], axis=1) if bias else X
-    passes, rows = epochs.astype(X.dtype), jnp.sum(used).astype(X.dtype)
+@placed
+def passive_aggressive(
+    X: ArrayLike,
+    y: ArrayLike,
+    u: Any,
+    *,
+    C: ArrayLike = np.inf,
+    squared: bool = False,
+    epochs: ArrayLike = 1,
+    bias: bool = False,
+    classes: int | None = None,
+    where: ArrayLike | None = None,
+) -> jax.Array:
+    """The same for `rules.PassiveAggressive(C)`: max(L², 1/C) (‖u‖² + 2C Σh).
 
-    def measured(u: jax.Array) -> Measures:
-        return measure(Z, y, _models.Separator(LINEAR, u, jnp.zeros_like(rows)), used, False, hardware)
+    With `squared` it is (L² + 1/2C) (‖u‖² + 2C Σh²). With an infinite C, both are `novikoff`.
 
-    origin = measured(jnp.zeros(Z.shape[1], X.dtype))
-    unit = 1 / jnp.maximum(origin.squared_radius, tiny(X) ** 0.5)
-    # A solver leaves margins a little short of 1, and √H magnifies that: a slight stretch does better.
-    stretches = 1 + jnp.asarray([0, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3], X.dtype)
+    >>> import jaxmargin as jm
+    >>> print(f"{jm.bounds.passive_aggressive([[2.0], [1.0]], [1, -1], [1.0], C=0.5):.1f}")
+    12.0
+    """
+    measures, limit = _measure(X, y, u, bias, classes, where), arguments.count(epochs, "epochs")
+    formula = _formulas.PassiveAggressive.of(C, squared, measures.margins.dtype)
+    return faults.conclude(*_over_all_rounds(measures, limit, formula, np.inf == formula.rule.C))
 
-    def visit(index: jax.Array, carry: Any) -> Any:
-        alpha, best = carry
-        # The bound is concave in (a², H), so it can have several local minima: scan the path first. Then the
-        # SVM whose C matches the slopes at the best point so far can only lower it.
-        along = index.astype(X.dtype) / (_PATH_POINTS - 1)
-        slopes = jax.grad(_hinge_formula, argnums=(0, 1))(best[2] + 1e-6, best[3] + 1e-6, tight)
-        C = (
-            unit
-            * passes
-            * jnp.where(along <= 1, rows**along / (rows * passes) ** (1 - along), slopes[1] / slopes[0] / 2)
-        )
-        arranged = arrange(
-            Z, y, C=C, kernel=LINEAR, weights=used, tol=1e-4, solver="auto", init=alpha, max_steps=None, bias=False,
-            hard=False, memory=None,
-        )  # fmt: skip
-        fit = fits.fit(*arranged)[0]
-        assert fit.w is not None
-        terms = jax.vmap(functools.partial(_hinge_terms, measured(fit.w), passes))(stretches)
-        bounds = _hinge_formula(*terms, tight)
-        pick = jnp.argmin(bounds)
-        found = bounds[pick], stretches[pick] * fit.w, terms[0][pick], terms[1][pick]
-        return fit.iterate, loops.select(found[0] < best[0], found, best)
 
-    nothing = passes * rows, jnp.zeros(Z.shape[1], X.dtype), jnp.zeros_like(rows), passes * rows
-    _, (bound, u, _, _) = loops.fori_loop(_PATH_POINTS + _REFINEMENTS, visit, (jnp.zeros_like(y), nothing))
-    fault = jnp.where(origin.fault > 0, origin.fault, faults.first({Fault.LIMIT: epochs < 1}))
-    w, b = (u[:-1], u[-1]) if bias else (u, jnp.zeros_like(bound))
-    status = jnp.where(fault > 0, jnp.int32(Status.INVALID_INPUT), jnp.int32(Status.CONVERGED))
-    return BestHinge(*faults.spoil((outward(bound), w, b), fault > 0), status), fault
+@programs.jit()
+def _over_all_rounds(measures: Measures, epochs: jax.Array, formula: Any, hard: Any = False) -> Any:
+    bound = formula(*formula.terms(measures, epochs.astype(measures.margins.dtype)))
+    bound = jnp.where(hard, _formulas.novikoff(measures), bound)
+    return _concluded(bound, measures, {Fault.LIMIT: epochs < 1, Fault.RULE: formula.invalid()})

@@ -76,6 +76,11 @@ class BaseKernel:
         """`K(new, X) @ terms.coef`."""
         return X.expand(terms, new, hardware)
 
+    def against(self, X: Any, used: jax.Array) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        """A function from the ids of some `used` training rows, and new rows, to K(X[ids], new)."""
+        centre = centre_of(X, used) if self.shift_invariant else None
+        return lambda ids, new: self.about(centre, DenseRows(X).chosen(ids), new, careful=True)
+
     def checked(self, X: Any, shards: int = 1) -> Self:
         """This kernel with its parameters in the dtype of `X`. Raises if their shapes do not suit it."""
         return self

@@ -1,6 +1,7 @@
 """A Gram matrix that the caller computed."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import jax
@@ -63,6 +64,9 @@ class Precomputed(BaseKernel):
         if terms.wanted is not None:
             read &= in_any_lane(terms.wanted)[:, None]
         return matmul(jnp.where(read, new.values, 0), terms.coef)
+
+    def against(self, X: Any, used: jax.Array) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        return lambda ids, new: new.T[ids]
 
     def checked(self, X: Any, shards: int = 1) -> Self:
         if X.shape[0] * shards != X.shape[1]:
