@@ -11,17 +11,19 @@ def dense(matrix: Any) -> np.ndarray:
     return np.asarray(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, np.float64)
 
 
+def squared_norm(X: Any, coef: np.ndarray, metric: str = "rbf", **parameters: Any) -> float:
+    """coef K coef."""
+    X, parts = X.astype(np.float64), np.array_split(np.arange(len(coef)), 1 + len(coef) ** 2 // 2**25)
+    return sum(coef[part] @ pairwise_kernels(X[part], X, metric, **parameters) @ coef for part in parts)
+
+
 def dual(X: Any, coef: Any, metric: str = "rbf", **parameters: Any) -> float:
     """Σα - ½ coef K coef, if the coefficients sum to zero."""
     coef = dense(coef).ravel()
-    X, coef = X[coef != 0].astype(np.float64), coef[coef != 0]
+    X, coef = X[coef != 0], coef[coef != 0]
     if abs(coef.sum()) > 1e-5 * np.abs(coef).sum():
         return np.nan
-    parts = np.array_split(np.arange(len(coef)), 1 + len(coef) ** 2 // 2**25)
-    return (
-        np.abs(coef).sum()
-        - sum(coef[part] @ pairwise_kernels(X[part], X, metric, **parameters) @ coef for part in parts) / 2
-    )
+    return np.abs(coef).sum() - squared_norm(X, coef, metric, **parameters) / 2
 
 
 def converged(model: Any) -> bool:

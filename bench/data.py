@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 from sklearn.datasets import load_svmlight_file
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import normalize, scale
 
 # Rows, features, share of nonzero entries, classes, and the mean squared norm of a row.
 SHAPES = {
@@ -21,6 +21,8 @@ SHAPES = {
     "w8a": (49749, 300, 0.04, 2, 12.0),
     "mnist": (60000, 784, 0.19, 10, 88.0),
     "sector": (6412, 55197, 0.003, 105, 1.0),
+    "california": (20640, 8, 1.0, 20, 8.0),
+    "cpusmall": (8192, 12, 1.0, 20, 12.0),
     "skin": (245057, 3, 1.0, 2, 6e4),
 }
 
@@ -70,6 +72,12 @@ def binary(name: str, rows: int | slice | None = None, dtype: type = np.float32,
         y <= 13 if name == "letter" else y % 2 == 1 if name == "mnist" else y == (1 if name == "sector" else y.max())
     )
     return X, np.where(positive, 1, -1).astype(dtype)
+
+
+def regression(name: str, rows: int | None = None) -> tuple:
+    """With the features and the targets standardised."""
+    X, y = classes(name, rows, np.float64)
+    return scale(X).astype(np.float32), scale(np.float64(y)).astype(np.float32)
 
 
 def clouds(

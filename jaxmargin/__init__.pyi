@@ -8,7 +8,11 @@ from ._estimators.files import load as load
 from ._estimators.linear_svc import LinearSVC as LinearSVC
 from ._estimators.perceptrons import OnlinePerceptron as OnlinePerceptron
 from ._estimators.perceptrons import Perceptron as Perceptron
+from ._estimators.single import SVR as SVR
+from ._estimators.single import NuSVR as NuSVR
+from ._estimators.single import OneClassSVM as OneClassSVM
 from ._estimators.svc import SVC as SVC
+from ._estimators.svc import NuSVC as NuSVC
 from ._estimators.svccv import SVCCV as SVCCV
 from ._fitting import max_margin as max_margin
 from ._fitting import multiclass_svm as multiclass_svm
@@ -34,5 +38,9 @@ from ._running import perceptron as perceptron
 from ._svm.cross_validation import CrossValidation as CrossValidation
 from ._svm.cross_validation import cross_validate as cross_validate
 from ._svm.result import SVMResult as SVMResult
+from ._variants import nu_svm as nu_svm
+from ._variants import nu_svr as nu_svr
+from ._variants import one_class_svm as one_class_svm
+from ._variants import svr as svr
 
 __version__: str

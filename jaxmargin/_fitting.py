@@ -1,4 +1,4 @@
-"""The public SVM functions."""
+"""The public functions for SVMs that classify at a given C."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -15,7 +15,7 @@ from ._svm.plan import arrange
 from ._svm.result import SVMResult
 
 
-def _fit(X: Any, y: Any, **options: Any) -> tuple[SVMResult, Any]:
+def fit(X: Any, y: Any, **options: Any) -> tuple[SVMResult, Any]:
     arranged = arrange(X, y, **options, may_be_split=True)
     if options["axis_name"] is None and programs.host_can_run(arranged[:3]):
         # Imported late, since traced calls need none of SciPy.
@@ -70,7 +70,7 @@ def svm(
             sharded along an Explicit axis need neither.
     """
     hard, formulation = arguments.is_infinite(C, "C"), formulations.of_loss(loss)
-    found = _fit(
+    found = fit(
         X, y, C=C, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=init, max_steps=max_steps,
         hard=hard, memory=memory, axis_name=axis_name, formulation=formulations.HINGE if hard else formulation,
     )  # fmt: skip
@@ -117,7 +117,7 @@ def multiclass_svm(
 
     The other arguments are those of `svm`.
     """
-    found = _fit(
+    found = fit(
         X, labels, C=C, kernel=kernel, bias=False, weights=weights, tol=tol, solver=solver, init=init,
         max_steps=max_steps, hard=arguments.is_infinite(C, "C"), memory=memory, axis_name=axis_name,
         formulation=formulations.CrammerSinger(arguments.classes(classes)),
@@ -158,7 +158,7 @@ def max_margin(
     """
     X = arguments.array(X, "X", may_be_split=True)
     used = None if where is None else arguments.mask(where, len(X))
-    found = _fit(
+    found = fit(
         X, y, C=np.inf, kernel=kernel, bias=bias, weights=used, tol=tol,
         solver=solver, init=None, max_steps=max_steps, hard=True, memory=memory, axis_name=axis_name,
     )  # fmt: skip

@@ -191,12 +191,13 @@ def cross_validation_map(search: Any, Cs: Any = None, gammas: Any = None, *, ax:
     """The mean held-out score of each C and gamma, with the best ringed.
 
     `search` is a fitted `SVCCV`, or a result of `cross_validate` with its `Cs` and, if that was vmapped over
-    them, its `gammas`.
+    them, its `gammas`. The score of a regression is minus its squared error.
     """
     if isinstance(search, CrossValidation):
         if Cs is None:
             raise ValueError("A result of cross_validate does not hold its Cs. Pass them too.")
-        means = np.atleast_2d(np.asarray(search.accuracy).mean(axis=-1))
+        merits = -np.asarray(search.squared_error) if search.accuracy is None else np.asarray(search.accuracy)
+        means = np.atleast_2d(merits.mean(axis=-1))
     else:
         results = search.cv_results_
         Cs, gammas = (list(dict.fromkeys(results[name].tolist())) for name in ("param_C", "param_gamma"))

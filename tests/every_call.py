@@ -39,6 +39,7 @@ CALLS = {
     "coordinates": (lambda X, y: jm.svm(X, y, bias=False, loss="squared_hinge", solver="coordinate_descent"), FITS),
     "multiclass": (lambda X, y: jm.multiclass_svm(X, y > 0, 3, kernel=RBF, solver="working_set"), FITS),
     "linear multiclass": (lambda X, y: jm.multiclass_svm(X, y > 0, 3, solver="coordinate_descent"), FITS),
+    "nu_svr": (lambda X, y: jm.nu_svr(X, y, kernel=RBF), FITS),
     "max_margin": (lambda X, y: jm.max_margin(X, y, bias=False, solver="working_set"), ("status", "margin")),
     "cross_validate": (lambda X, y: jm.cross_validate(X, y, y[None] > 1, Cs=[1], kernel=RBF, bias=False), FITS[:3:2]),
     "bounds": (lambda X, y: jm.bounds.best_hinge(X, y).bound + jm.bounds.novikoff(X, y, X[0]), ("real",)),

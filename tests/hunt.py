@@ -42,6 +42,18 @@ OTHERS = (
 )
 
 
+VARIANTS = (
+    "svr rbf working_set",
+    "svr linear newton",
+    "nu_svr rbf working_set",
+    "nu_svr linear newton",
+    "nu_svm rbf working_set",
+    "nu_svm rbf projected_gradient",
+    "nu_svm linear newton",
+    "one_class_svm rbf working_set",
+)
+
+
 def spoil(rng, X, flaw):
     rows, width = X.shape
     few, column, size = rng.choice(rows, rng.integers(1, 40), replace=False), rng.integers(width), rng.uniform()
@@ -141,8 +153,32 @@ def by_other_formulation(name, X, y, weights, C, gamma):
     return jm.Status(int(fit.status)), {"violation": violation / TOL} if fit.ok else {}
 
 
+def by_variant(name, X, y, weights, C, gamma):
+    """`name` is a function, a kernel and a solver. Each row must lie within tol of where its coef says that it does."""
+    (function, kind, solver), nu = name.split(), np.float32(0.02 + 0.5 / (1 + C))
+    targets = np.float32(y * C**0.5 + np.sin(X[:, 0]) + 30)
+    X, weights, C, gamma = (np.float32(value) for value in (X, weights, C, gamma))
+    given = {"svr": {"y": targets, "C": C}, "nu_svr": {"y": targets, "C": C, "nu": nu}, "nu_svm": {"y": y, "nu": nu}}
+    options = {"weights": weights, "solver": solver, "max_steps": 300 if solver == "working_set" else 1000, "tol": TOL}
+    options |= {"kernel": jm.RBF(gamma) if kind == "rbf" else jm.Linear()} | given.get(function, {"nu": nu})
+    fit, X = jax.device_get(getattr(jm, function)(X, **options)), X.astype(float)
+    if not fit.ok:
+        return jm.Status(int(fit.status)), {}
+    scores = (rbf(X, X[fit.support], float(gamma)) @ fit.coef[fit.support] if kind == "rbf" else X @ fit.w) + float(
+        fit.b
+    )
+    if "svr" in function:
+        shortfall = (
+            np.where(fit.support, np.sign(fit.coef) * (targets - scores), np.abs(targets - scores)) - fit.epsilon
+        )
+    else:
+        shortfall = 1 - y * scores if function == "nu_svm" else -scores
+    worst = max(shortfall[fit.free | ~fit.support].max(initial=0), -shortfall[fit.support].min(initial=0))
+    return jm.Status.CONVERGED, {"violation": worst / TOL}
+
+
 def search(name, seeds, rows=1400, width=20):
-    """The count of each ending, and the broken promises. `name` is in `FITS` or `OTHERS`, or is "SVC " and a kernel."""
+    """The count of each ending, and the broken promises. `name` is in one of the lists above, or "SVC " and a kernel."""
     endings, broken = collections.Counter(), []
     for seed in seeds:
         # Half of the calls take the program that jit would, instead of the estimators'.
@@ -151,9 +187,11 @@ def search(name, seeds, rows=1400, width=20):
             warnings.simplefilter("ignore", jm.ConvergenceWarning)
             try:
                 fit = by_function if name in FITS else by_other_formulation if name in OTHERS else by_estimator
-                status, shares = fit(name.removeprefix("SVC "), *draw(seed, rows, width))
+                status, shares = (by_variant if name in VARIANTS else fit)(
+                    name.removeprefix("SVC "), *draw(seed, rows, width)
+                )
             except ValueError as error:
-                assert "overflow" in str(error)
+                assert "overflow" in str(error) or "infeasible" in str(error)
                 status, shares = jm.Status.INVALID_INPUT, {}
         endings[status.name] += 1
         broken += [(seed, what, round(float(share), 3)) for what, share in shares.items() if not share <= 1]
@@ -162,5 +200,5 @@ def search(name, seeds, rows=1400, width=20):
 
 if __name__ == "__main__":
     first, count, *shape = map(int, sys.argv[1:])
-    for name in (*FITS, *OTHERS, "SVC rbf", "SVC poly", "SVC linear"):
+    for name in (*FITS, *OTHERS, *VARIANTS, "SVC rbf", "SVC poly", "SVC linear"):
         print(name, *search(name, range(first, first + count), *shape), flush=True)

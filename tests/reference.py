@@ -25,6 +25,10 @@ def real(name, sparse=False):
     return X if sparse else X.toarray(), y
 
 
+def scores(model, rows):
+    return getattr(model, "decision_function", model.predict)(rows)
+
+
 def signs(y):
     return np.where(y == np.max(y), 1.0, -1.0)
 

@@ -85,6 +85,19 @@ def check_classes():
         assert_shards_match(sharded, expected, atol=0.05)
 
 
+def check_variants():
+    X, y = (array.astype(np.float32) for array in blobs(1, rows=800))
+
+    def fit(X, y, axis_name="d"):
+        tube = jm.nu_svr(X, y + X[:, 0], kernel=jm.RBF(0.3), axis_name=axis_name)
+        line = jm.nu_svm(X, y, nu=0.6, axis_name=axis_name)
+        return tube.epsilon, tube.b, tube.status, line.w, line.status
+
+    program, placed = compiled(fit, P(), X, y)
+    for sharded, expected in zip(program(*placed), fit(X, y, None), strict=True):
+        assert_shards_match(sharded, expected, atol=5e-3)
+
+
 def check_traffic():
     def exchanged(rows):
         X, y = np.zeros((rows, 4), np.float32), np.zeros(rows, np.float32)
@@ -100,5 +113,6 @@ if processes == 1:
     check_rows(jm.RBF(0.3), "projected_gradient")
     check_rows(jm.Linear(), "newton")
     check_classes()
+    check_variants()
     check_traffic()
 print("all match")

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.optimised
             "order",
         ),
         ("svm", "biased svm", "newton", "max_margin", "cross_validate", "bounds"),
-        ("coordinates", "multiclass", "linear multiclass", "rule", "classes"),
+        ("coordinates", "multiclass", "linear multiclass", "rule", "classes", "nu_svr"),
     ],
     ids=["runs", "fits", "other fits"],
 )

@@ -7,8 +7,10 @@ import sys
 
 import numpy as np
 import pytest
+import sklearn.svm
 from numpy.testing import assert_allclose, assert_array_equal
 
+import jaxmargin as jm
 from jaxmargin._command.main import main
 from jaxmargin._command.reading import two_classes
 
@@ -106,3 +108,66 @@ def test_imports_are_light_and_change_no_setting(tmp_path):
     subprocess.run([sys.executable, "-c", program], check=True, cwd=tmp_path)
     shown = subprocess.run([sys.executable, "-m", "jaxmargin", "--help"], check=True, cwd=tmp_path, capture_output=True)
     assert b"--classes A B" in shown.stdout
+
+
+def fit_and_predict(capsys, tmp_path, train, test, *options):
+    for name, text in (("train", train), ("test", test)):
+        (tmp_path / name).write_text(text)
+    assert main(["fit", str(tmp_path / "train"), str(tmp_path / "model"), *options]) == 0
+    assert "training" in capsys.readouterr().out
+    assert main(["predict", str(tmp_path / "model"), str(tmp_path / "test")]) == 0
+    printed = capsys.readouterr()
+    return np.array(printed.out.split(), float), printed.err
+
+
+@pytest.mark.parametrize(
+    "name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "SVCCV", "Perceptron", "OnlinePerceptron"]
+)
+def test_each_estimator_fits_and_predicts_as_in_python(capsys, tmp_path, name):
+    predicted, score = fit_and_predict(capsys, tmp_path, 5 * CLEAN, CLEAN, "--estimator", name)
+    expected = getattr(jm, name)().fit(5 * ROWS, 5 * LABELS).predict(ROWS)
+    assert_allclose(predicted, expected, atol=1e-9)
+    assert score.startswith("mean squared error" if "SVR" in name else f"accuracy {np.mean(expected == LABELS):.4%}")
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize(
+    ("first", "test", "rows"),
+    [
+        (1, "1 2:1", [0, 0, 1, 0, 0]),
+        (1, "1 1:1 4:1", [0, 1, 0, 0, 1]),
+        (1, "1 0:1 3:2", [1, 0, 0, 2, 0]),
+        (0, "1 1:1 2:1", [0, 1, 1, 0, 0]),
+        (0, "1", [0, 0, 0, 0, 0]),
+    ],
+)
+def test_a_test_file_of_any_width_is_read_from_the_same_index(capsys, tmp_path, kernel, first, test, rows):
+    train = CLEAN if first else CLEAN.replace(" 1:", " 0:").replace(" 2:", " 1:").replace(" 3:", " 2:")
+    options = "--estimator", "SVR", "--kernel", kernel, "--gamma", "0.2", "-C", "3", "--set", "tol=1e-6"
+    theirs = sklearn.svm.SVR(kernel=kernel, gamma=0.2, C=3, tol=1e-6).fit(
+        np.pad(ROWS, ((0, 0), (first, 2 - first))), LABELS
+    )
+    assert_allclose(fit_and_predict(capsys, tmp_path, train, test, *options)[0], theirs.predict([rows]), atol=1e-5)
+
+
+def test_words_as_labels_rows_without_any_and_refusals(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("train.npz", X=ROWS, y=["007", "=é", "007", "=é"])
+    np.savez("test.npz", X=ROWS)
+    (tmp_path / "narrow").write_text("1 1:1\n")
+    (tmp_path / "real").write_text("0.5 1:1\n1.5 1:2\n")
+    assert main(["fit", "train.npz", "model"]) == main(["predict", "model", "test.npz", "--output", "out"]) == 0
+    assert (tmp_path / "out").read_text(encoding="utf-8") == "007\n=é\n" * 2 and not capsys.readouterr().err
+    for words, cause in (
+        ("fit train.npz train.npz", "overwrite its own data"),
+        ("fit train.npz missing/model", "no such folder"),
+        ("fit train.npz model --nu 0.1", "SVC has no parameter nu"),
+        ("fit train.npz model -C much", "'C' parameter"),
+        ("fit test.npz model", "arrays X and y"),
+        ("fit real model", "use SVR"),
+        ("predict train.npz model", "not a jaxmargin model"),
+        ("predict model test.npz --output model", "would overwrite"),
+        ("predict model narrow", "--first-index"),
+    ):
+        assert main(words.split()) == 1 and cause in capsys.readouterr().err
+    assert main(["predict", "model", "narrow", "--first-index", "1"]) == 0

@@ -8,6 +8,8 @@ import pytest
 import scipy.sparse
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from reference import scores
+from sklearn.base import is_classifier
 from sklearn.datasets import load_iris
 from sklearn.model_selection import RepeatedStratifiedKFold
 
@@ -33,8 +35,12 @@ MODELS = {
     "perceptron": (jm.Perceptron(random_state=np.random.RandomState(0)), X, Y > 0),
     "online": (jm.OnlinePerceptron(average=True), FRAME, NAMES),
     "aggressive": (jm.OnlinePerceptron(kernel="rbf", rule=jm.rules.PassiveAggressive(), average=True), FRAME, NAMES),
+    "nusvc": (jm.NuSVC(nu=0.3), FRAME, NAMES),
+    "svr": (jm.SVR(kernel="linear"), scipy.sparse.csr_matrix(X), Y),
+    "nusvr": (jm.NuSVR(C=2), FRAME, Y),
+    "oneclass": (jm.OneClassSVM(nu=0.2), X, None),
 }
-FIRST = {"linearsvc": 2, "aggressive": 3}
+FIRST = {"linearsvc": 2} | dict.fromkeys(["aggressive", "nusvc", "svr", "nusvr", "oneclass"], 3)
 RELEASED = Path(__file__).with_name("released")
 
 
@@ -45,7 +51,7 @@ def test_round_trip(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     for copy in (jm.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert repr(copy).split(" at ")[0] == repr(model).split(" at ")[0] and vars(copy).keys() == vars(model).keys()
-        assert_array_equal(copy.decision_function(rows), model.decision_function(rows))
+        assert_array_equal(scores(copy, rows), scores(model, rows))
         assert_array_equal(copy.predict(rows), model.predict(rows), strict=True)
 
 
@@ -56,8 +62,9 @@ def test_released_files_still_open(name, version):
     fresh, rows, labels = MODELS[name]
     model = jm.load(RELEASED / f"v{version}-{name}.npz")
     expected = json.loads((RELEASED / f"v{version}-scores.json").read_text())[name]
-    assert_allclose(model.decision_function(rows)[::50], expected, atol=1e-9)
-    assert set(model.classes_) == set(labels) and model.status_ is jm.Status.CONVERGED
+    assert_allclose(scores(model, rows)[::50], expected, atol=1e-9)
+    assert set(getattr(model, "classes_", [])) == set(labels if is_classifier(model) else [])
+    assert model.status_ is jm.Status.CONVERGED
     assert vars(model).keys() == vars(fresh.fit(rows, labels)).keys() and repr(model)[:30] == repr(fresh)[:30]
     if hasattr(model, "partial_fit"):
         assert (model.partial_fit(rows, labels).rounds_ == 6 * 150).all()

@@ -25,6 +25,7 @@ FLOORS = [
     "_host",
     "_decision",
     "_fitting",
+    "_variants",
     "_running",
     "_estimators",
     "plot",

@@ -45,7 +45,7 @@ def subproblem(seed, size=128, dtype=np.float32):
 
 
 def both_solvers(max_steps, bias):
-    options = {"max_steps": max_steps, "bias": bias}
+    options = {"max_steps": max_steps, "groups": int(bias)}
     in_xla = functools.partial(pair_steps.solve, **options, hardware=hardware.for_accelerator(2**32, pallas=False))
     return functools.partial(pair_steps_gpu.solve, **options), in_xla
 
@@ -68,6 +68,17 @@ def test_pair_steps_reach_the_same_solution(bias, size, dtype):
     assert coef.dtype == dtype
     np.testing.assert_allclose(coef, expected, rtol=0, atol=100 * np.finfo(dtype).eps)
     assert_solved(sub, coef, bias)
+
+
+def test_pair_steps_keep_the_total_of_each_sign():
+    sub, (in_pallas, in_xla) = subproblem(1), both_solvers(4000, 2)
+    sub = sub._replace(coef=(sub.upper + sub.lower) / 2)
+    coef = interpreted(in_pallas, sub)
+    np.testing.assert_allclose(coef, jax.jit(in_xla)(sub), rtol=0, atol=1e-5)
+    residual = sub.residual - sub.block @ (coef - sub.coef)
+    for own in sub.upper > 0, sub.lower < 0:
+        assert residual[own & (coef < sub.upper)].max() - residual[own & (coef > sub.lower)].min() <= sub.target + 1e-4
+        assert abs((coef - sub.coef)[own].sum()) < 1e-4
 
 
 @pytest.mark.parametrize("bias", [True, False])

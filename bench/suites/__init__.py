@@ -9,6 +9,7 @@ DEFAULT = (
     "online",
     "projected_gradient",
     "rbf",
+    "variants",
     "untuned",
     "prediction",
     "linear",

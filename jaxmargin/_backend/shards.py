@@ -65,6 +65,11 @@ class Shards:
     def first_id(self, local_rows: int) -> Any:
         return 0 if self.axis_name is None else lax.axis_index(self.axis_name) * local_rows
 
+    def scattered(self, local_rows: int) -> jax.Array:
+        """For each row a number in [0, 1), such that those of neighbours are far apart."""
+        ids = self.first_id(local_rows) + jnp.arange(local_rows, dtype=jnp.int32)
+        return ((ids * 40503) & 0xFFFF).astype(jnp.float32) / 0x10000
+
     def diagonal(self, matrix: jax.Array) -> jax.Array:
         """This shard's part of the diagonal of a square matrix, of which it holds some rows."""
         rows = jnp.arange(matrix.shape[0])

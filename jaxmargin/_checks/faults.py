@@ -1,5 +1,6 @@
 """Bad values: found by traced code, raised as errors when the call turns out to be concrete."""
 
+import decimal
 import enum
 import warnings
 from typing import Any, TypeVar
@@ -18,10 +19,14 @@ class Fault(enum.IntEnum):
     NO_ROWS = enum.auto()
     LABELS = enum.auto()
     CLASS_LABELS = enum.auto()
+    TARGETS = enum.auto()
     FEATURES = enum.auto()
     ASYMMETRIC = enum.auto()
     ONE_CLASS = enum.auto()
     COST = enum.auto()
+    EPSILON = enum.auto()
+    NU = enum.auto()
+    NU_TOO_LARGE = enum.auto()
     TOLERANCE = enum.auto()
     LIMIT = enum.auto()
     KERNEL = enum.auto()
@@ -47,10 +52,14 @@ _CAUSES = {
     Fault.NO_ROWS: "No rows are left: every row is masked out or has weight zero.",
     Fault.LABELS: "y must hold only the labels -1 and +1. For 0/1 labels, pass 2 * y - 1.",
     Fault.CLASS_LABELS: "labels must be whole numbers from 0 to classes - 1.",
+    Fault.TARGETS: "y holds NaN or infinity in a row that is in use.",
     Fault.FEATURES: "X holds NaN or infinity in a row that is in use.",
     Fault.ASYMMETRIC: "With Precomputed(), X must be a Gram matrix, but it is not symmetric.",
     Fault.ONE_CLASS: "An SVM with a bias needs both classes, but the rows in use hold only one class.",
     Fault.COST: "C must be positive, and C times each weight must be finite in the dtype of X.",
+    Fault.EPSILON: "epsilon must be finite and not negative.",
+    Fault.NU: "nu must be above 0 and at most 1.",
+    Fault.NU_TOO_LARGE: "The specified nu is infeasible: it cannot exceed twice the smaller class's share.",
     Fault.TOLERANCE: "tol must be positive and finite.",
     Fault.LIMIT: "epochs must be at least 1, and max_steps and max_updates at least 0.",
     Fault.KERNEL: "The kernel's parameters must be finite, and gamma must not be negative.",
@@ -131,6 +140,12 @@ def is_traced(tree: Any) -> bool:
 def raise_for(fault: Any) -> None:
     if code := int(fault):
         raise ValueError(_CAUSES[Fault(code)])
+
+
+def refuse_nu(largest: float) -> None:
+    # Rounded down, so that the number in the message works.
+    shown = decimal.Context(6, rounding=decimal.ROUND_DOWN).create_decimal(repr(float(largest)))
+    raise ValueError(f"{_CAUSES[Fault.NU_TOO_LARGE]} Here the largest is {shown}.")
 
 
 def conclude(result: T, fault: jax.Array) -> T:

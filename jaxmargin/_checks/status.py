@@ -31,11 +31,12 @@ _MESSAGES = {
         "finishes on data that is not separable; max_margin tells whether it is."
     ),
     Status.STALLED: (
-        "Rounding error exceeds tol, so the answer cannot be certified. Use float64, scale the features, "
-        "lower C or raise tol."
+        "Rounding error exceeds tol, so the answer cannot be certified. Use float64, scale the features "
+        "and any targets, lower C or raise tol."
     ),
     Status.NOT_SEPARABLE: (
-        "The classes are not separable at the resolution of this dtype. Use a finite C or another kernel; "
+        "The classes are not separable at the resolution of this dtype. Use a finite C, a larger nu or "
+        "another kernel; "
         "float64 resolves thinner margins."
     ),
     Status.INVALID_INPUT: (

@@ -1,12 +1,58 @@
 """Arguments, output and exit status."""
 
 import argparse
+import ast
+import contextlib
 import importlib.util
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+_ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "SVCCV", "Perceptron", "OnlinePerceptron")
+_PARAMETERS = ("C", "kernel", "gamma", "degree", "coef0", "nu", "epsilon", "tol", "class_weight", "max_iter", "epochs")
+_DATA = "svmlight text (also .gz, .bz2, .xz) or an .npz with X and y"
+
+
+def _value(text: str) -> Any:
+    """A number, a Python literal such as a list, or else the word itself."""
+    for parse in ast.literal_eval, float:
+        with contextlib.suppress(ValueError, SyntaxError, TypeError):
+            return parse(text)
+    return text
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
+    return name, _value(value)
+
+
+def _fit_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="jaxmargin fit", description="Fit an estimator on a file, and save it.")
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help=_DATA)
+    add("model", type=Path, metavar="MODEL", help="the file to save the model in")
+    add("--estimator", choices=_ESTIMATORS, default="SVC", help="(default: %(default)s)")
+    for name in _PARAMETERS:
+        flags = ["-C"] * (name == "C") + ["--" + name.replace("_", "-")]
+        add(*flags, type=_value, default=argparse.SUPPRESS, metavar="VALUE", help=f"the estimator's {name}")
+    add("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="any other of its parameters")
+    add("--first-index", type=int, choices=(0, 1), help="of svmlight text (default: 0 if FILE uses it, else 1)")
+    return parser
+
+
+def _predict_parser() -> argparse.ArgumentParser:
+    description = "Print a saved model's prediction for each row of a file and, if it has labels, a score on stderr."
+    parser = argparse.ArgumentParser(prog="jaxmargin predict", description=description)
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="a saved model")
+    add("file", type=Path, metavar="FILE", help=_DATA + ", where y may be missing")
+    add("--output", type=Path, metavar="FILE", help="write the predictions there instead")
+    add("--first-index", type=int, choices=(0, 1), help="of svmlight text (default: that of the training file)")
+    return parser
 
 
 def _positive(text: str) -> int:
@@ -15,11 +61,12 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _study_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="jaxmargin",
         description="Run the Online Perceptron in many random orders, find the largest margin, and compare the "
         "mistakes with the bound that applies.",
+        epilog="For an estimator, see `jaxmargin fit --help` and `jaxmargin predict --help`.",
     )
     add = parser.add_argument
     add(
@@ -27,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         type=Path,
         metavar="FILE",
-        help="svmlight text (also .gz, .bz2, .xz) or an .npz with X and y; by default, digits 8 against 3",
+        help=_DATA + "; by default, digits 8 against 3",
     )
     add("--classes", nargs=2, metavar=("A", "B"), help="the two labels to study; A is the positive one")
     add("--seeds", type=_positive, default=1000, help="how many random orders to run (default: %(default)s)")
@@ -74,26 +121,38 @@ def _check_plot(path: Path) -> None:
         raise ValueError(f"cannot draw to {path}: there is no folder {path.parent}.")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
-    # Imported late, so that --help is instant.
+# Each imports late, so that --help is instant.
+def _study(options: argparse.Namespace) -> None:
     from . import reading, study
 
+    if options.plot:
+        _check_plot(options.plot)
+    data, settings = reading.two_classes(options.file, options.classes), ("seeds", "epochs", "key", "bias")
+    found = study.run(data, **{name: getattr(options, name) for name in settings}, curves=bool(options.plot))
+    print(json.dumps(found.report, indent=2) if options.json else _text(found.report))
+    if options.plot:
+        study.draw(found, options.plot)
+
+
+def _fit(options: argparse.Namespace) -> None:
+    from . import models
+
+    parameters = {name: value for name, value in vars(options).items() if name in _PARAMETERS} | dict(options.set)
+    models.fit(options.file, options.model, options.estimator, parameters, options.first_index)
+
+
+def _predict(options: argparse.Namespace) -> None:
+    from . import models
+
+    models.predict(options.model, options.file, options.output, options.first_index)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    commands = {"fit": (_fit_parser, _fit), "predict": (_predict_parser, _predict)}
+    parser, run = commands[words.pop(0)] if words and words[0] in commands else (_study_parser, _study)
     try:
-        if options.plot:
-            _check_plot(options.plot)
-        data = reading.two_classes(options.file, options.classes)
-        found = study.run(
-            data,
-            seeds=options.seeds,
-            epochs=options.epochs,
-            key=options.key,
-            bias=options.bias,
-            curves=bool(options.plot),
-        )
-        print(json.dumps(found.report, indent=2) if options.json else _text(found.report))
-        if options.plot:
-            study.draw(found, options.plot)
+        run(parser().parse_args(words))
     except (OSError, ValueError, MemoryError) as error:
         print("jaxmargin:", " ".join(str(error).split()), file=sys.stderr)
         return 1

@@ -1,4 +1,4 @@
-"""From a file to rows with labels ±1."""
+"""From a file to rows and their labels."""
 
 import bz2
 import gzip
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 from sklearn.datasets import load_digits, load_svmlight_file
-from sklearn.utils import check_X_y
+from sklearn.utils import check_array, check_X_y
 
 from .._backend.memory import host_memory
 
@@ -31,7 +31,7 @@ class Data(NamedTuple):
 
 def _parse(text: str) -> tuple[Any, np.ndarray]:
     # LIBSVM reads a value that follows its colon after spaces.
-    return load_svmlight_file(io.BytesIO(re.sub(r":[ \t]+", ":", text).encode()))
+    return load_svmlight_file(io.BytesIO(re.sub(r":[ \t]+", ":", text).encode()), zero_based=True)
 
 
 def _read_svmlight(path: Path) -> tuple[Any, np.ndarray]:
@@ -57,19 +57,30 @@ def _read_svmlight(path: Path) -> tuple[Any, np.ndarray]:
         ) from error
 
 
-def _read_npz(path: Path) -> tuple[Any, np.ndarray]:
+def _read_npz(path: Path, labelled: bool) -> tuple[Any, Any]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        if not {"X", "y"} <= set(archive):
-            raise ValueError(f"it must hold arrays X and y, but holds {', '.join(archive) or 'nothing'}")
-        return archive["X"], archive["y"]
+        if not ({"X", "y"} if labelled else {"X"}) <= set(archive):
+            wanted = "arrays X and y" if labelled else "an array X"
+            raise ValueError(f"it must hold {wanted}, but holds {', '.join(archive) or 'nothing'}")
+        return archive["X"], archive.get("y")
 
 
-def _read(path: Path) -> tuple[Any, np.ndarray]:
+def read(path: Path, first_index: int | None = None, *, labelled: bool = True) -> tuple[Any, Any, int | None]:
+    """X, y and, for svmlight, the index of the first column. Unless that is given, it is 0 only if the file uses 0."""
     try:
-        X, y = _read_npz(path) if path.suffix.lower() == ".npz" else _read_svmlight(path)
-        if y.size == 0:
+        X, y = _read_npz(path, labelled) if (archive := path.suffix.lower() == ".npz") else _read_svmlight(path)
+        if X.shape[:1] == (0,):
             raise ValueError("it holds no rows")
-        return check_X_y(X, y[:, 0] if y.shape[1:] == (1,) else y, accept_sparse="csr")
+        if not archive:
+            lowest = 0 if (X.indices == 0).any() or not X.nnz else 1
+            if (first_index := lowest if first_index is None else first_index) > lowest:
+                raise ValueError("it uses index 0, so its first index cannot be 1")
+            X = X[:, 1:] if first_index else X
+        if y is None:
+            return check_array(X, input_name="X"), None, None
+        y = y.astype(str) if y.dtype.kind == "S" else y
+        X, y = check_X_y(X, y[:, 0] if y.shape[1:] == (1,) else y, accept_sparse="csr")
+        return X, y, None if archive else first_index
     except UnicodeDecodeError as error:
         raise ValueError(
             f"cannot read {path}: it is not UTF-8 text, or is compressed but not named .gz, .bz2 or .xz"
@@ -80,25 +91,24 @@ def _read(path: Path) -> tuple[Any, np.ndarray]:
         ) from error
 
 
-def _name(label: Any) -> str:
+def name_of(label: Any) -> str:
     return f"{label:.15g}" if isinstance(label, np.number) else str(label)
 
 
 def _find(labels: np.ndarray, wanted: str) -> Any:
     try:
-        wanted = _name(np.float64(wanted)) if labels.dtype.kind in "iuf" else wanted
-        return labels[[_name(label) for label in labels].index(wanted)]
+        wanted = name_of(np.float64(wanted)) if labels.dtype.kind in "iuf" else wanted
+        return labels[[name_of(label) for label in labels].index(wanted)]
     except ValueError:
         raise ValueError(f"there is no label {wanted}. The labels are {_listing(labels)}.") from None
 
 
 def _listing(labels: np.ndarray) -> str:
-    return ", ".join(map(_name, labels[:12])) + ", ..." * (len(labels) > 12)
+    return ", ".join(map(name_of, labels[:12])) + ", ..." * (len(labels) > 12)
 
 
 def two_classes(path: Path | None, classes: Sequence[str] | None) -> Data:
-    X, y = load_digits(return_X_y=True) if path is None else _read(path)
-    y = y.astype(str) if y.dtype.kind == "S" else y
+    X, y = load_digits(return_X_y=True) if path is None else read(path)[:2]
     labels = np.unique(y)
     classes = classes or (("8", "3") if path is None else None)
     if classes is None and len(labels) != 2:
@@ -118,4 +128,4 @@ def two_classes(path: Path | None, classes: Sequence[str] | None) -> Data:
             f"the study needs the rows dense, {needed / 1e9:.1f} GB, and the limit here is {available / 1e9:.1f} GB."
         )
     dense = scipy.sparse.csr_array((rows.data, renumbered, rows.indptr), shape).toarray()
-    return Data(dense, np.where(y[chosen] == positive, 1.0, -1.0), X.shape[1], [_name(positive), _name(negative)])
+    return Data(dense, np.where(y[chosen] == positive, 1.0, -1.0), X.shape[1], [name_of(positive), name_of(negative)])

@@ -148,4 +148,6 @@ def weighted_classes(classes: np.ndarray, labels: np.ndarray, weights: np.ndarra
 
 
 def count_rows(X: Any) -> int:
-    return X.shape[0] if hasattr(X, "shape") else len(X)
+    """Of what may be anything, if it is for a callable kernel."""
+    shape = X.shape if hasattr(X, "shape") else (len(X),) if hasattr(X, "__len__") else np.asarray(X).shape
+    return shape[0] if shape else 1

@@ -15,9 +15,10 @@ from ..rules import BaseRule
 class _Allowed(NamedTuple):
     types: Any = ()
     words: tuple[str, ...] = ()
-    # For a number: the range from here to infinity, and which of its ends are included.
+    # For a number: the range from here to `most`, and which of its ends are included.
     least: float | None = None
     ends: str = "left"
+    most: float = np.inf
 
 
 _NONE = type(None)
@@ -34,12 +35,14 @@ _ALLOWED = {
     "decision_function_shape": _Allowed(words=("ovr", "ovo")),
     "degree": _Allowed(Integral, least=0),
     "dual": _Allowed((bool, np.bool_), ("auto",)),
+    "epsilon": _Allowed(Real, least=0),
     "gamma": _Allowed(Real, ("scale", "auto"), least=0),
     "gammas": _Allowed((Real, Iterable), ("scale", "auto"), least=0),
     "kernel": _Allowed(Callable, ("linear", "poly", "rbf", "sigmoid", "precomputed")),
     "loss": _Allowed(words=tuple(LOSSES)),
     "multi_class": _Allowed(words=("ovr", "crammer_singer")),
     "n_jobs": _Allowed((Integral, _NONE)),
+    "nu": _Allowed(Real, least=0, ends="right", most=1),
     "penalty": _Allowed(words=("l2", "l1")),
     "probability": _Allowed((bool, np.bool_), ("deprecated",)),
     "random_state": _Allowed((Integral, np.random.RandomState, _NONE), least=0),
@@ -50,6 +53,7 @@ _ALLOWED = {
     "verbose": _Allowed((Integral, np.bool_), least=0),
 }
 OF_SVMS = {"max_iter": _Allowed(Integral, least=-1), "tol": _POSITIVE}
+OF_REGRESSORS = OF_SVMS | {"C": _POSITIVE}
 OF_LINEAR_SVC = {"C": _POSITIVE, "max_iter": _Allowed(Integral, least=0), "tol": _POSITIVE}
 
 
@@ -77,5 +81,5 @@ def _check(value: Any, label: str, allowed: _Allowed) -> None:
         raise ValueError(f"{label} cannot be NaN.")
     else:
         check_scalar(
-            value, label, allowed.types, min_val=allowed.least, max_val=np.inf, include_boundaries=allowed.ends
+            value, label, allowed.types, min_val=allowed.least, max_val=allowed.most, include_boundaries=allowed.ends
         )

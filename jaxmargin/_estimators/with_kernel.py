@@ -99,6 +99,15 @@ class WithKernel(Estimator):
         """What scores against the support vectors. It holds arrays on a device, so it is not saved."""
         raise NotImplementedError
 
+    def _add_feature(self) -> None:
+        """Make room for one more, which was zero in every training row."""
+        vectors = scipy.sparse.csr_array(self.support_vectors_, copy=True)
+        vectors.resize(vectors.shape[0], vectors.shape[1] + 1)
+        self.support_vectors_: Any = vectors
+        self.n_features_in_ += 1
+        self.__dict__.pop("feature_names_in_", None)
+        self._scorer = self._new_scorer()
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_scorer"}
 

@@ -85,6 +85,7 @@ def solve_small_pairs(
     if (
         len(table.b) < _LEAST_PAIRS
         or request.hard
+        or request.formulation.totals
         or request.solver != "auto"
         or request.max_steps is not None
         or not roomy

@@ -48,6 +48,7 @@ def fit(
     y, weights, alpha = (padded([part], shape[0], dtype) for part in (lane.y, lane.weights, alpha))
     C, tol, max_steps = (np.reshape(number, 1) for number in (lane.C, lane.tol, lane.max_steps))
     many = FitLane(y, C, weights, tol, max_steps, from_alpha(alpha), np.zeros_like(y) if dtype == np.float32 else None)
+    many = many._replace(setting=None if lane.setting is None else np.reshape(lane.setting, 1))
     resident = Resident([X], len(X), shape, request, dtype, 1, final=True, used=used)
     outcome = resident.solve(many, Progress("", 1, verbose=None), 1)
     found = jax.tree.map(lambda leaf: np.asarray(leaf)[0], outcome.fit)

@@ -57,7 +57,7 @@ def matching(X: Any, task: Task, solution: Solution, tol: float) -> np.ndarray:
     # Each feature counts as it does in a score, and the equality as much as any.
     scales = np.abs(margin).max(axis=0)
     scales[-1] = scales.max() ** 2
-    ends = np.sort([np.zeros(len(margin)), (task.y * task.cost)[free]], axis=0)
+    ends = np.sort([np.zeros(len(margin)), np.copysign(task.cost, coef)[free]], axis=0)
     found = scipy.optimize.lsq_linear(
         (margin * scales).T, missing * scales, tuple(ends - coef[free]), "bvls", max_iter=20
     )

@@ -1,5 +1,6 @@
 """SVM fits that go on by themselves: in float64 where float32 is not enough, then from a factor of the Gram matrix."""
 
+import dataclasses
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,7 +38,7 @@ class Workspace:
         self._residents: dict[Any, Resident] = {}
         self._placing = threading.Lock()
         self._shape = request.size_class(rows, blocks[0].shape[1], fits, crowded=len(blocks) > 1)
-        exacting = rows <= _FEW_ROWS or request.hard or request.tol < _FLOAT32_TOLERANCE
+        exacting = rows <= _FEW_ROWS or request.hard or request.exacting or request.tol < _FLOAT32_TOLERANCE
         if not exacting and request.max_steps is not None:
             # The limit may come before float32 is found wanting.
             exacting = any(survey.has_long_rows(block, request.kernel, np.float32) for block in blocks)
@@ -49,7 +50,7 @@ class Workspace:
         start = from_alpha(padded(inits, self._shape[0], np.float64)) if warm else None
         solutions = self._solve(tasks, start, self._first_dtype).solutions
         plan = self._resident(solutions[0].dtype).plan
-        if not plan.bias or (plan.method.ON_GRAM and not plan.hands_over):
+        if not plan.bias or plan.formulation.totals or (plan.method.ON_GRAM and not plan.hands_over):
             return solutions
         return [self._consistent(self._blocks[k % len(self._blocks)], tasks[k], one) for k, one in enumerate(solutions)]
 
@@ -89,7 +90,11 @@ class Workspace:
         limit = plan.method.default_max_steps(self._rows) if request.max_steps is None else request.max_steps
         pause, spent = _PATIENCE + self._rows // 16, 0
         may_factor = (
-            request.solver == "auto" and plan.method.ON_GRAM and plan.bias and not plan.hands_over and pause < limit
+            request.solver == "auto"
+            and plan.method.ON_GRAM
+            and plan.bias
+            and not (plan.hands_over or plan.formulation.totals)
+            and pause < limit
         )
         best: list[Solution] = []
         while True:
@@ -102,7 +107,7 @@ class Workspace:
             latest = [new._replace(steps=new.steps + spent) for new in found.solutions]
             best, spent = list(map(_better, best, latest)) or latest, max(new.steps for new in latest)
             endings = {solution.status for solution in best}
-            if dtype == np.float32 and Status.STALLED in endings:
+            if dtype == np.float32 and endings & {Status.STALLED, Status.NOT_SEPARABLE}:
                 dtype, start = np.float64, from_alpha(np.asarray(found.fit.iterate))
                 continue
             if not (may_factor and endings & _UNCERTIFIED):
@@ -117,9 +122,8 @@ class Workspace:
     def _start_from_factors(self, tasks: list[Task], solutions: list[Solution], alpha: np.ndarray) -> bool:
         """Put in `alpha` a start for each uncertified task that has one, and say whether any has."""
         request, any_found = self._request, False
-        linear = Request(
-            LINEAR, Packing(pads_features=True), request.hard, min(request.tol, 1e-5), "newton", _FACTOR_STEPS
-        )
+        changes = {"kernel": LINEAR, "packing": Packing(pads_features=True), "solver": "newton", "memory": None}
+        linear = dataclasses.replace(request, **changes, tol=min(request.tol, 1e-5), max_steps=_FACTOR_STEPS)  # type: ignore[arg-type]
         for k, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
             if solution.status not in _UNCERTIFIED or np.isnan(solution.primal):
                 continue
@@ -129,7 +133,7 @@ class Workspace:
             (found,) = Workspace([factor], self._rows, linear, self._progress).solve([task._replace(init=None)])
             if found.w is not None and np.isfinite(found.w).all():
                 coef = factoring.matching(factor, self._boxed(task), found, 0)
-                alpha[k, : len(coef)], any_found = np.maximum(task.y * coef, 0), True
+                alpha[k, : len(coef)], any_found = coef if request.formulation.regression else np.abs(coef), True
         return any_found
 
 

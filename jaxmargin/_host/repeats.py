@@ -50,7 +50,7 @@ class Merged:
         """The solution on all the rows. Copies fill up one after another, which keeps the support small."""
         if self.task is self._whole:
             return solution
-        group, cost = self._group, self._whole.cost
+        group, cost = self._group, self._whole.cost / solution.unit
         total, free = np.abs(solution.coef)[group], solution.free[group]
         alpha = np.where((total > 0) & ~free, cost, 0.0)
         rows = np.flatnonzero(free)
@@ -61,4 +61,4 @@ class Merged:
         share = np.clip(1 - (before - before[np.searchsorted(group[rows], group[rows])]), 0, None)
         alpha[rows] = np.minimum(np.where(share > 1e-9, share, 0) * total[rows], np.inf if hard else cost[rows])
         inside = free & (alpha > 0) & (hard | (alpha < cost))
-        return solution._replace(coef=self._whole.y * alpha, free=inside, scores=solution.scores[group])
+        return solution._replace(coef=np.sign(solution.coef)[group] * alpha, free=inside, scores=solution.scores[group])

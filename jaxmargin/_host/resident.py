@@ -13,6 +13,7 @@ from .._checks.status import Status
 from .._qp import choice, driver
 from .._qp.method import FitPlan
 from .._svm import handover, stages
+from .._svm.outcome import Outcome, is_repairable
 from .._svm.path import Start
 from .._svm.plan import FitLane
 from . import compiled, forms, staged
@@ -24,7 +25,7 @@ from .tasks import Request, Solution, Task
 
 def from_alpha(alpha: np.ndarray) -> Start:
     """Every start has the form of one on a path, so that all share a program."""
-    return Start(alpha, alpha > 0, np.ones(1))
+    return Start(alpha, alpha != 0, np.ones(1))
 
 
 class _Fetched(NamedTuple):
@@ -38,6 +39,7 @@ class _Fetched(NamedTuple):
     primal: Any
     gap: Any
     steps: Any
+    epsilon: Any
 
 
 class Attempt(NamedTuple):
@@ -60,11 +62,11 @@ class Resident:
         """
         self._request, self._rows, self._dtype, self._width = request, shape[0], dtype, blocks[0].shape[1]
         self._final, packing = final, request.packing
-        form = forms.of(request.kernel, packing, blocks, dtype, final=final, bias=request.bias)
-        X, self._centres = packing.stack(blocks, shape, dtype, form.centres), form.centres
-        masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
         outline = packing.outline(rows, self._width, dtype)
         plan = request.plan(outline)
+        form = forms.of(request.kernel, packing, blocks, dtype, final=final, bias=plan.sums_to_zero)
+        X, self._centres = packing.stack(blocks, shape, dtype, form.centres), form.centres
+        masks = [np.ones(block.shape[0], bool) for block in blocks] if used is None else [used]
         self.plan = plan.for_shared_rows(outline, fits) if len(blocks) == 1 else plan
         self._patience = choice.patience(plan, outline) if plan.hands_over else 0
         inputs = X, form.kernel.checked(X), padded(masks, shape[0], bool), self.plan
@@ -82,14 +84,14 @@ class Resident:
                 del self._prepare
         return self._prepared
 
-    def solve(self, many: FitLane, progress: Progress, jobs: int) -> stages.Outcome:
+    def solve(self, many: FitLane, progress: Progress, jobs: int) -> Outcome:
         """The outcome of each of a list of lanes, which are padded like the rows."""
         plan, many = self.plan, many._replace(start=jax.tree.map(self._in_own_dtype, many.start))
         with self._request.packing.computing(self._dtype):
             if not plan.hands_over:
                 return self._run(None, plan, many, progress, jobs)
             outcome = self._run(None, plan, handover.trial(many, self._patience), progress, 0)
-            if not handover.is_needed(jax.tree.map(np.asarray, outcome)).any():
+            if not handover.is_needed(np.asarray(outcome.fit.status)).any():
                 progress.add(jobs)
                 return outcome
             second = self._run(
@@ -105,7 +107,7 @@ class Resident:
 
     def _run(
         self, given: stages.Prepared | None, plan: FitPlan, many: FitLane, progress: Progress, jobs: int
-    ) -> stages.Outcome:
+    ) -> Outcome:
         """One method from start to end, on these rows as they were prepared at first, or as they are `given`."""
         count, tol = len(many.y), self._request.tol
 
@@ -140,7 +142,7 @@ class Resident:
             # Few fits need their model repaired, so that is compiled apart. One that stalls may go on in a wider dtype.
             endings = set(np.asarray(outcome.fit.status).tolist())
             repair = Status.MAX_STEPS in endings or (Status.STALLED in endings and self._final)
-            if repair and not (plan.hard or plan.hands_over):
+            if repair and is_repairable(plan) and not plan.hands_over:
                 outcome = jax.block_until_ready(staged.repair(prepared, posed, state))
         scratch.give_back(begun, state)
         return outcome
@@ -159,17 +161,20 @@ class Resident:
             max_steps=np.full(1, min(limit, 2**31 - 1), np.int32),
             start=start,
             excess=(costs - weights).astype(dtype) if dtype == np.float32 else None,
+            setting=None if self._request.setting is None else np.full(1, self._request.setting, dtype),
         )
         outcome = self.solve(many, progress, jobs)
         found = jax.tree.map(np.asarray, _Fetched(*(getattr(outcome.fit, name) for name in _Fetched._fields)))
         scores, fault = np.asarray(outcome.scores), np.asarray(outcome.fault).max()
-        return Attempt([self._solution(found, scores, k, task) for k, task in enumerate(tasks)], fault, outcome.fit)
+        units = np.ones(len(tasks)) if outcome.unit is None else np.asarray(outcome.unit, np.float64)
+        solutions = [self._solution(found, scores, units[k], k, task) for k, task in enumerate(tasks)]
+        return Attempt(solutions, fault, outcome.fit)
 
     def _in_own_dtype(self, leaf: Any) -> Any:
         with np.errstate(over="ignore"):
             return leaf if leaf.dtype in (bool, self._dtype) else np.asarray(leaf).astype(self._dtype)
 
-    def _solution(self, fit: _Fetched, scores: np.ndarray, lane: int, task: Task) -> Solution:
+    def _solution(self, fit: _Fetched, scores: np.ndarray, unit: float, lane: int, task: Task) -> Solution:
         own = lane, slice(len(task.y))
         b, w, status = float(fit.b[lane]), None, Status(int(fit.status[lane]))
         if fit.w is not None:
@@ -182,6 +187,7 @@ class Resident:
                 status = Status.STALLED
         # A bound is reported as the caller's own number, not as float32's nearest.
         if (coef := fit.coef[own]).ndim == 1:
-            coef = np.where((coef != 0) & ~fit.free[own], task.y * task.cost, coef)
+            coef = np.where((coef != 0) & ~fit.free[own], np.copysign(task.cost / unit, coef), coef)
         summary = float(fit.primal[lane]), float(fit.gap[lane]), int(fit.steps[lane])
-        return Solution(coef, fit.free[own], b, w, scores[own], status, *summary, self._dtype)
+        epsilon = None if fit.epsilon is None else float(fit.epsilon[lane])
+        return Solution(coef, fit.free[own], b, w, scores[own], status, *summary, self._dtype, unit, epsilon)

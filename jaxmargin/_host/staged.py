@@ -13,6 +13,7 @@ from .._qp import driver
 from .._qp.method import FitPlan
 from .._qp.problem import Problem
 from .._svm import handover, stages
+from .._svm.outcome import Outcome, finish
 from .._svm.plan import FitLane
 
 
@@ -47,14 +48,14 @@ def review(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) 
 
     def of_lane(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> Any:
         state = driver.audit_if_due(prepared.space, posed.problem, state)
-        return state, stages.finish(prepared, posed, state, repair=False)
+        return state, finish(prepared, posed, state, repair=False)
 
     return _each(of_lane, posed.problem.plan, prepared, posed, state)
 
 
 @programs.jit()
-def repair(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> stages.Outcome:
-    return _each(stages.finish, posed.problem.plan, prepared, posed, state)
+def repair(prepared: stages.Prepared, posed: stages.Posed, state: driver.State) -> Outcome:
+    return _each(finish, posed.problem.plan, prepared, posed, state)
 
 
 @programs.jit("plan")
@@ -63,10 +64,10 @@ def prepare_again(prepared: stages.Prepared, plan: FitPlan) -> stages.Prepared:
 
 
 @programs.jit()
-def rest(many: FitLane, first: stages.Outcome) -> FitLane:
+def rest(many: FitLane, first: Outcome) -> FitLane:
     return handover.rest(many, first)
 
 
 @programs.jit()
-def joined(first: stages.Outcome, second: stages.Outcome) -> stages.Outcome:
+def joined(first: Outcome, second: Outcome) -> Outcome:
     return jax.vmap(handover.joined)(first, second)

@@ -33,6 +33,9 @@ class Request:
     memory: int | None = None
     bias: bool = True
     formulation: Any = HINGE
+    setting: Any = None
+    # Whether float32 is known to be too coarse.
+    exacting: bool = False
 
     def plan(self, X: Rows) -> FitPlan:
         with jax.default_device(self.packing.device(X.dtype)):
@@ -101,6 +104,9 @@ class Solution(NamedTuple):
     gap: float = 0.0
     steps: int = 0
     dtype: Any = np.float32
+    # What the model has been divided by, and the half-width of a regression's tube.
+    unit: float = 1.0
+    epsilon: float | None = None
 
     @classmethod
     def walkover(cls, task: Task, kernel: BaseKernel, width: int) -> "Solution":

@@ -85,6 +85,23 @@ class Gram:
         return self
 
     @property
+    def distinct(self) -> "Gram":
+        """The matrix without the lines that this one repeats on purpose."""
+        return self
+
+    def on_distinct_rows(
+        self,
+        add: Callable[..., Any],
+        scores: jax.Array,
+        ids: jax.Array,
+        factors: jax.Array,
+        free: jax.Array,
+        urgency: jax.Array,
+    ) -> tuple[jax.Array, Any]:
+        """`add`, which is the cache's `add_product` for `distinct`, on arguments that are for this matrix."""
+        return add(scores, ids, factors, free, urgency)
+
+    @property
     def tile_rows(self) -> int:
         """How many rows to handle at once: a power of two."""
         if self.live_tiles is not None:

@@ -1,13 +1,12 @@
 """Primal and dual objectives, which bracket the optimum whatever method found the point."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .._backend.numerics import tiny
 from .method import Audit, Point
 from .problem import Problem
 from .projections import bisect
@@ -25,17 +24,20 @@ class Certificate(NamedTuple):
     violation: jax.Array
     # How much rounding may hide of the violation.
     error: jax.Array
+    # With totals: the spread of the multipliers, and what the whole model is divided by at the end.
+    spread: Any = None
+    unit: Any = None
 
     @classmethod
-    def blank(cls, like: jax.Array) -> "Certificate":
-        return cls(*[jnp.full((), jnp.nan, like.dtype)] * len(cls._fields))
+    def blank(cls, problem: Problem) -> "Certificate":
+        return cls(*[jnp.full((), jnp.nan, problem.linear.dtype)] * (len(cls._fields) - 2 * (not problem.totals)))
 
 
 def certify(problem: Problem, point: Point, audit: Audit) -> Certificate:
     """Without concavity there is no duality, and `margin`, `primal` and `gap` are NaN."""
     bracket = _hard_bracket if problem.hard else _soft_bracket
     offset, scale, margin, primal, dual = bracket(problem, point, audit)
-    gap = relative_gap(primal, dual)
+    gap = problem.gap(primal, dual)
     margin, primal, gap = (jnp.where(audit.definite, value, jnp.nan) for value in (margin, primal, gap))
     unscaled = offset, point.scores, audit.errors
     offset, scores, errors = (scale * part for part in unscaled) if problem.hard else unscaled
@@ -48,11 +50,10 @@ def certify(problem: Problem, point: Point, audit: Audit) -> Certificate:
             *(jnp.where(view.used, -m, -jnp.inf) for m in (margins, margins - errors))
         )
         error = jnp.maximum(error, 2 * (shortest - short))
-    return Certificate(offset, scale, audit.primal_norm, margin, primal, dual, gap, violation, error)
-
-
-def relative_gap(primal: jax.Array, dual: jax.Array) -> jax.Array:
-    return jnp.where(jnp.isinf(primal), 1, jnp.maximum(primal - dual, 0) / jnp.maximum(primal, tiny(primal)))
+    b, spread = problem.split(offset)
+    unit = jnp.asarray(problem.unit(offset, violation), b.dtype) if problem.totals else None
+    violation, error = (violation, error) if unit is None else (violation / unit, error / unit)
+    return Certificate(b, scale, audit.primal_norm, margin, primal, dual, gap, violation, error, spread, unit)
 
 
 def certifies(problem: Problem, certificate: Certificate) -> tuple[jax.Array, jax.Array]:
@@ -67,17 +68,17 @@ def _soft_bracket(problem: Problem, point: Point, audit: Audit) -> tuple[jax.Arr
     coef, norm, strain = point.coef, audit.primal_norm, problem.strain(point.coef, point.scores)
     offset = problem.offset(coef, point.scores, strain)
     view, scores, _ = problem.primal_view(point.scores, audit.errors)
-    scores = jnp.where(view.used, scores + offset, 0)
-    scale, gains = _best_scale(view, scores, norm), problem.gains(coef, problem.multipliers(offset, strain))
+    scores, price = jnp.where(view.used, scores + problem.for_each(offset), 0), problem.price(offset)
+    scale, gains = _best_scale(view, scores, norm, price), problem.gains(coef, problem.multipliers(offset, strain))
     gain, *losses = problem.shards.sums(
         gains.reshape(len(scores), -1).sum(axis=1), view.losses(scores), view.losses(scale * scores)
     )
-    primal = jnp.minimum(norm / 2 + losses[0], scale**2 * norm / 2 + losses[1])
-    dual = gain - audit.dual_norm / 2
-    return offset, jnp.ones_like(offset), lax.rsqrt(jnp.maximum(norm, 0)), primal, dual
+    primal = jnp.minimum(norm / 2 + losses[0] + price, scale**2 * norm / 2 + losses[1] + scale * price)
+    dual = gain + price - audit.dual_norm / 2
+    return offset, jnp.ones_like(norm), lax.rsqrt(jnp.maximum(norm, 0)), primal, dual
 
 
-def _best_scale(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.Array:
+def _best_scale(problem: Problem, scores: jax.Array, norm: jax.Array, price: Any) -> jax.Array:
     """The rescaling of the model with the least primal objective.
 
     At large C, a margin that falls short of 1 by tol costs far more than scaling it up does.
@@ -86,7 +87,9 @@ def _best_scale(problem: Problem, scores: jax.Array, norm: jax.Array) -> jax.Arr
     # Bisect on the bits of the scale, which lands on the kink exactly.
     def rising(bits: jax.Array, _: None) -> tuple[jax.Array, None]:
         scale = lax.bitcast_convert_type(bits, scores.dtype)
-        return scale * norm >= problem.shards.sum(problem.prices(problem.linear - scale * scores) * scores), None
+        return scale * norm + price >= problem.shards.sum(
+            problem.prices(problem.linear - scale * scores) * scores
+        ), None
 
     low, high = jnp.asarray(np.array([2.0**-16, 2.0**16], scores.dtype).view(f"int{8 * scores.dtype.itemsize}"))
     hardware, halvings = problem.plan.hardware, jnp.finfo(scores.dtype).nmant + 5

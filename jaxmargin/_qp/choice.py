@@ -1,7 +1,7 @@
 """The method that `solver="auto"` takes, by what each would cost.
 
 With the linear kernel, Newton's cost follows from the shape alone. A dual method may be a hundred times cheaper or
-never finish, depending on the data. So where that could pay it goes first, for part of what Newton would cost, and then
+never finish, depending on the data. So where that could pay it goes first, for about what Newton would cost, and then
 hands over.
 """
 
@@ -27,7 +27,7 @@ _STEP_MICROSECONDS: dict[str, Callable[[int, int, int], float]] = {
 
 
 def _newton_microseconds(plan: FitPlan, rows: int, weights: int, entries: int) -> float:
-    """Like the next, fitted to two CPU cores. Only their ratio counts."""
+    """Fitted to two CPU cores, as the steps of the others are. Only their ratio counts."""
     per_row = 0.01 if plan.per_row == 1 else plan.per_row / 16
     step = 20 + weights**2 / 200 + weights**3 / 200_000 + rows * per_row + entries / 2500
     steps, matrices = (8, 0.6) if plan.formulation.smooth else (25, 1)
@@ -67,5 +67,5 @@ def cheapest(plan: FitPlan, X: Rows, kernel: BaseKernel) -> FitPlan:
     if newton.needs(kernel, plan) or weights > NEWTON_MAX_FEATURES or (width > rows and weights > few):
         return _with(plan, dual)
     promising = plan.hardware.visits_rows and width >= (41 if rows <= plan.hardware.whole_problem else 160)
-    tries = (promising or plan.per_row > 1) and not plan.hard
+    tries = (promising or plan.per_row > 1) and not (plan.hard or plan.formulation.totals)
     return _with(plan, dual, hands_over=True) if tries else _with(plan, newton)

@@ -37,7 +37,7 @@ def start(space: Any, problem: Problem, init: jax.Array | None, invalid: jax.Arr
     state = State(
         point=problem.plan.method.start(space, problem, None if init is None else problem.feasible(init)),
         violation=jnp.full((), jnp.inf, problem.linear.dtype),
-        certificate=Certificate.blank(problem.linear),
+        certificate=Certificate.blank(problem),
         errors=jnp.zeros_like(problem.linear),
         status=jnp.where(invalid, jnp.int32(Status.INVALID_INPUT), jnp.int32(RUNNING)),
         steps=jnp.int32(0),
@@ -117,7 +117,7 @@ def _audit(space: Any, problem: Problem, state: State) -> State:
     endings = {
         Status.INVALID_INPUT: broken | (problem.hard & ~audit.definite),
         Status.CONVERGED: converged,
-        Status.NOT_SEPARABLE: audit.unbounded,
+        Status.NOT_SEPARABLE: audit.unbounded | problem.is_void(error),
         Status.STALLED: (strikes >= _PATIENCE)
         | (state.arrived & lost_in_rounding & (error > tol) & (not problem.hard)),
         # A method that can hand over says that it has arrived once it sees that its steps will not be enough.

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from .._backend import loops
-from .certificate import Certificate, relative_gap
+from .certificate import Certificate
 from .problem import Problem
 from .projections import bisect
 
@@ -23,10 +23,11 @@ def best_multiple(
     problem: Problem, scores: jax.Array, errors: jax.Array, certificate: Certificate, wanted: jax.Array
 ) -> Certificate:
     """`certificate`, with a better scale and offset if they are `wanted`. Otherwise this costs next to nothing."""
+    whole, (problem, price) = problem, problem.at_spread(certificate.spread)
     problem, scores, errors = problem.primal_view(scores, errors)
     shards, norm, one = problem.shards, jnp.maximum(certificate.norm, 0), jnp.ones_like(certificate.offset)
     scores = jnp.where(problem.used, scores, 0)
-    worst = scores - jnp.where(problem.used, problem.linear * errors, 0)
+    worst = scores - jnp.where(problem.used, problem.signs * errors, 0)
     level = one if problem.bias else 0 * one
     models = level, -level, scores + certificate.offset, worst + certificate.offset
     above, below, present, at_worst = shards.sums(*map(problem.losses, models))
@@ -57,9 +58,9 @@ def best_multiple(
     ends, halvings = (-_OCTAVES * one, _OCTAVES * one), jnp.where(wanted, _SCALE_HALVINGS, 0)
     least, scale, offset = bisect(too_large, *ends, halvings, (constant, 0 * one, level))[1]
     present += norm / 2
-    primal = jnp.where(jnp.isnan(certificate.primal), jnp.nan, least)
+    primal = jnp.where(jnp.isnan(certificate.primal), jnp.nan, least + price)
     better = certificate._replace(
         scale=scale, offset=offset, margin=certificate.margin / scale, primal=primal,
-        gap=relative_gap(primal, certificate.dual),
+        gap=whole.gap(primal, certificate.dual),
     )  # fmt: skip
     return loops.select(wanted & ~(present <= jnp.minimum(least * (1 + _LEAST_GAIN), constant)), better, certificate)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from .._backend.numerics import epsilon
 from .._matrices.kernels import BaseKernel
+from .._matrices.repeated import RepeatedRows
 from .._matrices.rows import Rows
 from .method import Audit, FitPlan, Point
 from .problem import Problem
@@ -43,7 +44,8 @@ def skips_padding(X: Rows, kernel: BaseKernel, plan: FitPlan, lanes: int) -> boo
 
 
 def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: int, original: object) -> Design:
-    return Design(X, jnp.repeat(X.squared_norms(), plan.per_row), plan.shards.highest(X.column_magnitudes()))
+    diagonal = jnp.repeat(X.squared_norms(), plan.per_row * plan.copies)
+    return Design(RepeatedRows.of(X, plan.copies), diagonal, plan.shards.highest(X.column_magnitudes()))
 
 
 def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
@@ -68,16 +70,19 @@ def first_model(design: Design, problem: Problem, init: jax.Array | None) -> tup
     return init, scores_of(design, w), w
 
 
-def is_consistent(problem: Problem, mass: jax.Array, imbalance: jax.Array, mismatch: jax.Array, tol: jax.Array) -> Any:
-    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef sums to zero, well within `tol` of Σ |coef|."""
-    bias = not problem.bias or jnp.abs(imbalance) <= (tol / 100 + epsilon(mass)) * mass
-    return bias & (mismatch <= tol / 10 * mass)
+def is_consistent(problem: Problem, mass: jax.Array, imbalances: jax.Array, mismatch: jax.Array, tol: jax.Array) -> Any:
+    """Whether w is Xᵀcoef but for a squared `mismatch`, and coef has its totals, well within `tol` of Σ |coef|."""
+    balanced = (
+        not problem.bias or jnp.sum(jnp.abs(imbalances)) <= (jnp.minimum(tol, problem.tol) / 100 + epsilon(mass)) * mass
+    )
+    return balanced & (mismatch <= tol / 10 * mass)
 
 
 def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]:
     shards, coef, w = problem.shards, point.coef, point.work.w
-    mass, imbalance = totals = shards.sums(jnp.abs(coef), coef if problem.bias else 0 * coef)
+    mass, imbalances = totals = shards.sum(jnp.abs(coef)), problem.imbalances(coef)
     if problem.hard:
+        imbalance = jnp.sum(imbalances)
         # Equal weight on both classes, as the distance between their hulls needs.
         coef = jnp.where(jnp.abs(imbalance) < mass, coef * mass / (mass + jnp.sign(coef) * imbalance), 0)
         mass = shards.sum(jnp.abs(coef))
@@ -85,17 +90,20 @@ def audit(design: Design, problem: Problem, point: Point) -> tuple[Point, Audit]
     primal_norm, dual_norm = jnp.sum(w * w), jnp.sum(implied * implied)
     # A feature that the dtype cannot resolve looks useless, and its share of Xᵀcoef is all rounding.
     rounding = shards.sum(jnp.where(coef != 0, epsilon(w) * coef * jnp.sqrt(design.diagonal), 0) ** 2) / 4
-    consistent = is_consistent(problem, totals[0], imbalance, jnp.sum((w - implied) ** 2) + rounding, problem.tol)
     scores, lines = scores_of(design, w), w.reshape(problem.plan.per_row, -1)
+    consistent = is_consistent(
+        problem, *totals, jnp.sum((w - implied) ** 2) + rounding, problem.tolerance(coef, scores)
+    )
     by_feature, norms = (jnp.linalg.norm(part, axis=1)[None] for part in (design.magnitudes[None] * lines, lines))
     terms = jnp.minimum(by_feature, jnp.sqrt(design.diagonal).reshape(-1, len(lines)) * norms).ravel()
-    errors = epsilon(w) * (1 + terms + jnp.abs(scores))
+    errors = epsilon(w) * (problem.sizes + terms + jnp.abs(scores))
 
     unbounded = jnp.bool(False)
-    if problem.hard:
+    if problem.hard or problem.rescaled:
         # Each feature is also held to its own scale, since separability does not depend on units.
         reach, radius = (resolution(w.dtype) * mass, jnp.sqrt(shards.max(jnp.where(problem.used, design.diagonal, 0))))
         unbounded = (mass > 0) & (jnp.sqrt(dual_norm) <= reach * radius / 2)
         unbounded &= jnp.all(jnp.abs(implied).reshape(lines.shape) <= reach * design.magnitudes[None])
+        unbounded &= problem.hard or is_consistent(problem, *totals, 0 * mass, problem.tol)
     verdict = Audit(primal_norm, dual_norm, errors, problem.used, consistent, jnp.bool(True), unbounded)
     return Point(coef, scores, point.work), verdict

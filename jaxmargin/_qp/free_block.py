@@ -27,8 +27,8 @@ class Face(NamedTuple):
     gram: Gram
     unknown: jax.Array
     pivots: jax.Array
-    # With a bias, the pivot's column of K.
-    column: jax.Array | None
+    # For each group that spans the rows, its pivot's column of K.
+    columns: jax.Array | None
 
     def move(self, x: jax.Array) -> jax.Array:
         x = jnp.where(self.unknown, x, 0)
@@ -53,8 +53,8 @@ def solve_free_block(face: Face, residual: jax.Array) -> jax.Array:
 
 
 def _solve(face: Face, rhs: jax.Array) -> jax.Array:
-    problem, gram, free, pivots, column = face
-    memory, block_at = problem.plan.memory, problem.pivoted_block(gram, pivots, column)
+    problem, gram, free, pivots, columns = face
+    memory, block_at = problem.plan.memory, problem.pivoted_block(gram, pivots, columns)
     largest = min(gram.size, max(math.isqrt(memory // (4 * rhs.dtype.itemsize)), 192))
     size = min(gram.hardware.factor_tile, largest)
     # The factor must be filled with zeros first, so the usual few variables have a smaller one.

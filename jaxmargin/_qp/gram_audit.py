@@ -82,15 +82,16 @@ def _review(
 ) -> tuple[jax.Array, ...]:
     """The scores, a bound on the error of each, and which of them were summed again."""
     coef, shards, eps = point.coef, problem.shards, epsilon(point.coef)
-    envelope, reach, negligible = gram.rounding.envelope, gram.rounding.reach, _NEGLIGIBLE_SHARE * problem.tol
+    envelope, reach, tol = gram.rounding.envelope, gram.rounding.reach, problem.tolerance(coef, point.scores)
+    negligible, sizes = _NEGLIGIBLE_SHARE * tol, jnp.broadcast_to(jnp.asarray(problem.sizes, coef.dtype), coef.shape)
 
     def look(review: _Review) -> _Review:
         scores, errors, checked, drift, _ = review
         generous = (envelope + tiny(coef)) * (noise + eps * gram.kernel.shared_error(scores))
         generous += reach * jnp.maximum(expected_drift, _DRIFT_FACTOR * drift)
-        errors = jnp.where(checked, errors, generous + 2 * eps * jnp.maximum(jnp.abs(scores), 1))
+        errors = jnp.where(checked, errors, generous + 2 * eps * jnp.maximum(jnp.abs(scores), sizes))
         strain = problem.strain(coef, scores)
-        room = jnp.clip(problem.tol - strain.violation, 0, _UNCHECKED_SHARE * problem.tol) / 2
+        room = jnp.clip(tol - strain.violation, 0, _UNCHECKED_SHARE * tol) / 2
         doubts = errors - problem.slack(coef, scores, strain) - jnp.maximum(room, negligible)
         doubts = jnp.where(problem.used & ~checked & ~jnp.isnan(doubts), doubts, -jnp.inf)
         errors, doubts = fusing.once((errors, doubts))
@@ -98,10 +99,12 @@ def _review(
         # The first rows are checked anyway, as a sample of the drift, unless far more than expected would not matter.
         unfinished = doubt > jnp.where((error > negligible) & ~sampled, -jnp.inf, 0)
         ids = jnp.where(unfinished, shards.top(doubts, resum.rows), gram.size)
-        ids, before, reaches, marks = fusing.once((ids, shards.take(scores, ids), shards.take(reach, ids), ids >= 0))
+        ids, marks, (before, reaches, own) = fusing.once(
+            (ids, ids >= 0, [shards.take(part, ids) for part in (scores, reach, sizes)])
+        )
         exact, typical = resum(ids, reaches, unfinished)
         moved = jnp.abs(exact - before) / (reaches + tiny(coef))
-        exact, bound = fusing.once((exact, eps * (_NOISE_FACTOR * typical + jnp.maximum(jnp.abs(exact), 1))))
+        exact, bound = fusing.once((exact, eps * (_NOISE_FACTOR * typical + jnp.maximum(jnp.abs(exact), own))))
         return _Review(
             shards.put(scores, ids, exact),
             shards.put(errors, ids, bound),
@@ -158,8 +161,7 @@ def looks_definite(gram: Gram, used: jax.Array, priority: jax.Array) -> jax.Arra
     """Whether a block of `used` rows, those of highest `priority` first, has no eigenvalue clearly below zero."""
     gram = gram.of_rows
     used, priority = (part.reshape(len(gram.diagonal), -1).max(axis=1) for part in (used, priority))
-    own_ids = gram.shards.first_id(len(used)) + jnp.arange(len(used), dtype=jnp.int32)
-    spread = ((own_ids * 40503) & 0xFFFF).astype(priority.dtype) / 0x10000
+    spread = gram.shards.scattered(len(used)).astype(priority.dtype)
     ids = gram.shards.top(jnp.where(used, priority + spread, -jnp.inf), min(_DEFINITENESS_ROWS, gram.size))
     real = ids < gram.size
     block = jnp.where(real[:, None] & real[None, :], gram.block(ids), 0)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 
 from .._backend import fusing
-from .._matrices.columns import InColumns
 from .._matrices.gram import Gram, live_tile
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
@@ -30,12 +29,12 @@ def space(X: Rows, kernel: BaseKernel, used: jax.Array, plan: FitPlan, lanes: in
     if skips_padding(X, kernel, plan, lanes) and rows % live_tile(rows) == 0:
         last = plan.shards.max(jnp.where(used, jnp.arange(rows, dtype=jnp.int32), 0))
         gram = dataclasses.replace(gram, live_tiles=last // live_tile(rows) + 1)
-    return InColumns.of(gram.stored() if plan.method.stores_gram(X, plan, lanes) else gram, plan.per_row)
+    return plan.of_variables(gram.stored() if plan.method.stores_gram(X, plan, lanes) else gram)
 
 
 def first_point(gram: Gram, problem: Problem, init: jax.Array | None, work: object) -> Point:
     zeros = jnp.zeros_like(problem.linear)
-    if init is None:
+    if (init := problem.filled(init, lambda factors: gram.add_full_product(zeros, factors))) is None:
         return Point(zeros, zeros, work, jnp.zeros((), zeros.dtype))
     (travel,) = gram.shards.combine(fusing.tallies(products(init, gram.rounding.reach) ** 2))
     return Point(init, gram.add_full_product(zeros, init), work, travel)
@@ -47,4 +46,4 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
 
 def weight_vector(X: Rows, problem: Problem, point: Point) -> jax.Array:
     combine = problem.plan.in_turn(lambda X, coef: X.exact_combine(coef, problem.plan.hardware))
-    return problem.shards.combine(combine(X, problem.by_row(point.coef)))
+    return problem.shards.combine(combine(X, problem.plan.of_rows(point.coef)))

@@ -10,7 +10,10 @@ from jax.custom_batching import sequential_vmap
 from .._backend.hardware import Hardware
 from .._backend.indexing import round_up
 from .._backend.shards import Shards
+from .._matrices.columns import InColumns
+from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
+from .._matrices.repeated import Repeated, folded
 from .._matrices.rows import Rows
 from .problem import Problem
 
@@ -22,7 +25,7 @@ class FitPlan:
     """What is settled about a fit before any value is seen."""
 
     method: "Method"
-    # What poses the program. Its `per_row` is the number of variables that a row has.
+    # What poses the program. A row has `per_row` variables that do not interact, or `copies` that count as one.
     formulation: Any
     # Whether there is an equality, whose multiplier is b.
     bias: bool
@@ -45,6 +48,22 @@ class FitPlan:
     @property
     def per_row(self) -> int:
         return self.formulation.per_row
+
+    @property
+    def copies(self) -> int:
+        return self.formulation.copies
+
+    @property
+    def sums_to_zero(self) -> bool:
+        """Whether coef does, so that a shift of the rows changes no linear model."""
+        return self.bias and self.formulation.totals != 1
+
+    def of_rows(self, values: jax.Array) -> jax.Array:
+        """From what each variable adds to a model, to what each row does."""
+        return folded(values, self.copies).reshape(self.variables(-1))
+
+    def of_variables(self, gram: Gram) -> Gram:
+        return Repeated.of(InColumns.of(gram, self.per_row), self.copies)
 
     def variables(self, rows: int) -> tuple[int, ...]:
         """The shape of the variables of so many rows, as results hold them."""
@@ -70,7 +89,10 @@ class FitPlan:
         """How many lanes to run side by side. With `own_rows`, each has its own X or kernel."""
         if self.shards.axis_name is not None:
             return 1
-        (rows, width), entries = X.shape, self.method.lane_entries(X, self) + 16 * X.shape[0] * self.per_row
+        (rows, width), entries = (
+            X.shape,
+            self.method.lane_entries(X, self) + 16 * X.shape[0] * self.per_row * self.copies,
+        )
         if own_rows:
             entries += 2 * rows * width + (rows * rows if self.method.stores_gram(X, self, lanes) else 0)
         room = self.memory // (entries * X.dtype.itemsize)
@@ -110,7 +132,7 @@ class Audit(NamedTuple):
     consistent: jax.Array
     # Whether the objective is concave, as far as can be told.
     definite: jax.Array
-    # For a hard problem: whether coef is a ray along which the objective has no bound.
+    # For a hard or a rescaled problem: whether coef shows that the classes cannot be separated.
     unbounded: jax.Array
 
 

@@ -1,7 +1,8 @@
 """The linear kernel, by a semismooth Newton method on an augmented Lagrangian.
 
-It works on (w, b). Around an anchor, coef is `clip(anchor + penalty * residual)`; Newton steps with an exact
-line search make that consistent with w, then the anchor moves and the penalty grows. The Newton matrix needs
+It works on (w, b), where b has a multiplier for each equality.
+Around an anchor, coef is `clip(anchor + penalty * residual)`; Newton steps with an exact line search
+make that consistent with w, then the anchor moves and the penalty grows. The Newton matrix needs
 only the rows whose coef is off its bounds, and the clip leaves the others exactly at theirs. A step costs
 O(rows × features), and the number of steps hardly depends on C or on the scale of the features.
 """
@@ -14,6 +15,7 @@ from jax.scipy.linalg import cho_solve
 
 from .._backend import cholesky, fusing, indexing, loops
 from .._backend.numerics import epsilon, matmul, tiny
+from .._backend.shards import UNSHARDED
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import feature_methods
@@ -82,11 +84,11 @@ def start(design: Design, problem: Problem, init: jax.Array | None) -> Point:
         # The loss is smooth already. Unless it is very stiff, it needs no anchor.
         stiffness = shards.sum(jnp.where(problem.used, 1 / problem.ridge, 0) / count)
         penalty = jnp.where(stiffness < _SMOOTH * penalty, stiffness / epsilon(w), penalty)
-    return Point(coef, scores, Work(w, b, problem.linear - scores - b, coef, penalty, jnp.int32(0)))
+    return Point(coef, scores, Work(w, b, problem.linear - scores - problem.for_each(b), coef, penalty, jnp.int32(0)))
 
 
 def _second_moments(design: Design, problem: Problem, free: jax.Array, damping: Any) -> jax.Array:
-    """The derivative of Xᵀcoef in -w, per unit of penalty. With a bias, the rows end in a constant feature."""
+    """The derivative of Xᵀcoef in -w, per unit of penalty. The rows end in a feature for each group, 1 on its own."""
     (rows, width), per_row, free = design.X.shape, problem.plan.per_row, problem.by_row(free)
     size = min(rows, problem.plan.hardware.newton_tile(rows, width * per_row))
     ids, count = problem.plan.hardware.compact(free if per_row == 1 else free.sum(axis=1) > 1, size)
@@ -97,12 +99,13 @@ def _second_moments(design: Design, problem: Problem, free: jax.Array, damping: 
         if per_row > 1:
             return total + _moments_within_rows(Z, indexing.take(free, members).astype(Z.dtype))
         if problem.bias:
-            Z = jnp.concatenate([Z, (members < rows).astype(Z.dtype)[:, None]], axis=1)
+            own = [UNSHARDED.take(group, members) for group in problem.groups] if problem.totals else [members < rows]
+            Z = jnp.concatenate([Z, jnp.stack(own, axis=1).astype(Z.dtype)], axis=1)
         if problem.ridge is not None:
             Z *= jnp.sqrt(indexing.take(damping, members))[:, None]
         return total + matmul(Z.T, Z)
 
-    zeros = jnp.zeros((width * per_row + problem.bias,) * 2, design.diagonal.dtype)
+    zeros = jnp.zeros((width * per_row + len(problem.groups),) * 2, design.diagonal.dtype)
     return problem.shards.combine(loops.fori_loop(indexing.tiles_in(count, size), add, zeros))
 
 
@@ -141,38 +144,44 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
     wish, coef, free = fusing.once((wish, coef, problem.free(coef)))
 
     gradient = (w - implied_w(design, problem, coef)).ravel()
-    mass, imbalance, loose = shards.sums(jnp.abs(coef), coef, free.astype(coef.dtype))
-    settled = is_consistent(problem, mass, imbalance, jnp.sum(gradient**2), problem.aim * problem.tol / 10)
+    groups, weights = problem.groups, len(gradient)
+    mass, *sums = shards.sums(
+        jnp.abs(coef), *(jnp.where(own, part, 0) for part in (coef, free.astype(coef.dtype)) for own in groups)
+    )
+    imbalances, loose = jnp.asarray(sums, coef.dtype).reshape(2, -1)
+    imbalances -= jnp.stack(problem.totals) if problem.totals else 0
+    tol = problem.aim * problem.tolerance(coef, point.scores) / 10
+    settled = is_consistent(problem, mass, imbalances, jnp.sum(gradient**2), tol)
     regulariser = jnp.ones_like(gradient)
     if problem.bias:
-        gradient = jnp.append(gradient, -imbalance)
+        gradient = jnp.append(gradient, -imbalances)
         # With no free row the bias has no curvature; the line search then finds how far to go.
         regulariser = jnp.append(regulariser, jnp.where(loose > 0, 0, penalty if problem.ridge is None else 1))
     inputs = free & (target < jnp.inf), damping, regulariser, penalty, gradient
     direction = problem.plan.in_turn(_direction)(design, problem, *inputs)
-    dw, db = (direction[:-1], direction[-1]) if problem.bias else (direction.reshape(w.shape), jnp.zeros_like(b))
-    change = jnp.where(problem.used, scores_of(design, dw) + db, 0)
+    dw, db = direction[:weights].reshape(w.shape), direction[weights:].reshape(b.shape) if groups else jnp.zeros_like(b)
+    change = jnp.where(problem.used, scores_of(design, dw) + problem.for_each(db), 0)
 
-    descent, stiffness = fusing.tallies(-gradient * direction, jnp.pad((dw * dw).ravel(), (0, int(problem.bias))))
+    descent, stiffness = fusing.tallies(-gradient * direction, jnp.pad((dw * dw).ravel(), (0, len(groups))))
 
     def slope(length: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         trial = problem.confined(wish - length * penalty * damping * change)
         bend, pull = shards.sums(damping * problem.confined_change(trial, change) ** 2, change * (coef - trial))
         return length * stiffness - descent + pull, stiffness + penalty * bend, 1e-3 * descent
 
-    one = jnp.ones_like(b)
+    one = jnp.ones_like(penalty)
     length = rising_root(slope, one, 0 * one, jnp.inf * one, problem.plan.hardware.unroll)
     w, b, residual = w + length * dw, b + length * db, residual - length * change
     moved = problem.confined(damping * (anchor + penalty * residual))
     residual = problem.recentred(moved, residual)
-    residual, moved, scores = fusing.once((residual, moved, problem.linear - residual - b))
+    residual, moved, scores = fusing.once((residual, moved, problem.linear - residual - problem.for_each(b)))
 
     # If no row changed its state, the function was quadratic along the step, which therefore solved it.
     decrease = jnp.maximum(length, 1) * descent
     switched = (problem.free(moved) != free) | (~free & (moved != coef))
     switches, mass, distance = shards.sums(switched.astype(coef.dtype), jnp.abs(moved), (moved - anchor) ** 2)
     exact = ((switches == 0) & (jnp.abs(length - 1) < 0.01)) | ~(decrease > 100 * epsilon(w) ** 2 * mass)
-    violation = problem.strain(moved, scores).violation
+    violation = problem.violation(problem.strain(moved, scores))
     close = ~(violation > target)
     enough = decrease * penalty <= _INEXACTNESS * distance
     onward = ~close & (exact | enough)

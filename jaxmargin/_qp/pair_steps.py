@@ -1,7 +1,8 @@
 """A small dense problem, solved by moving the best pair of variables at a time.
 
-The pair is chosen with second-order information (Fan, Chen and Lin, JMLR 6, 2005). Without the equality, one
-variable moves at a time. The step is written over `Access`, so that XLA and Pallas run the same logic.
+The pair is chosen with second-order information (Fan, Chen and Lin, JMLR 6, 2005). Without an equality, one
+variable moves at a time, and with one for each sign they take turns. The step is written over `Access`, so that XLA and
+Pallas run the same logic.
 """
 
 from collections.abc import Callable
@@ -76,13 +77,14 @@ def exchange(wanted: jax.Array, rising: jax.Array, upper: jax.Array, falling: ja
     )
 
 
-def pair_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
+def pair_step(sub: Subproblem, access: Access, now: Iterate, members: Any = None) -> Iterate:
     coef, residual, steps_left = now
-    i, can_rise = best_of(residual, coef < sub.upper, access)
+    below, above = (able if members is None else able & members for able in (coef < sub.upper, coef > sub.lower))
+    i, can_rise = best_of(residual, below, access)
     row_i = access.row(i)
     residual_i, diagonal_i, coef_i, upper_i = access.entries(i, residual, sub.diagonal, coef, sub.upper)
     slope, curvature = residual_i - residual, curvature_of(diagonal_i + sub.diagonal, row_i)
-    j, can_fall = best_of(slope * slope / curvature, (coef > sub.lower) & (slope > sub.target), access)
+    j, can_fall = best_of(slope * slope / curvature, above & (slope > sub.target), access)
     row_j = access.row(j)
     residual_j, diagonal_j, coef_j, lower_j, cross = access.entries(j, residual, sub.diagonal, coef, sub.lower, row_i)
 
@@ -91,6 +93,12 @@ def pair_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
     length, new_i, new_j = exchange(wanted, coef_i, upper_i, coef_j, lower_j)
     coef = jnp.where(access.positions == i, new_i, jnp.where(access.positions == j, new_j, coef))
     return Iterate(coef, residual - length * (row_i - row_j), jnp.where(moving, steps_left - 1, 0))
+
+
+def step_in_each_sign(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
+    first = pair_step(sub, access, now, sub.upper > 0)
+    second = pair_step(sub, access, first._replace(steps_left=now.steps_left), sub.lower < 0)
+    return second._replace(steps_left=jnp.maximum(first.steps_left, second.steps_left))
 
 
 def single_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
@@ -106,8 +114,8 @@ def single_step(sub: Subproblem, access: Access, now: Iterate) -> Iterate:
     return Iterate(jnp.where(access.positions == i, new_i, coef), residual, jnp.where(moving, steps_left - 1, 0))
 
 
-def iterate(sub: Subproblem, access: Access, max_steps: int, *, bias: bool, loop: Callable[..., Iterate]) -> jax.Array:
-    step = pair_step if bias else single_step
+def iterate(sub: Subproblem, access: Access, max_steps: int, *, groups: int, loop: Callable[..., Iterate]) -> jax.Array:
+    step: Any = (single_step, pair_step, step_in_each_sign)[groups]
     start = Iterate(sub.coef, sub.residual, jnp.int32(max_steps))
     return loop(lambda now: now.steps_left > 0, lambda now: step(sub, access, now), start).coef
 
@@ -121,7 +129,7 @@ def by_indexing(size: int, block: jax.Array, hardware: Hardware) -> Access:
     )
 
 
-def solve(sub: Subproblem, max_steps: int, bias: bool, hardware: Hardware) -> jax.Array:
+def solve(sub: Subproblem, max_steps: int, groups: int, hardware: Hardware) -> jax.Array:
     """The coef at which the violation is within `sub.target`, or after `max_steps`."""
     access = by_indexing(len(sub.coef), sub.block, hardware)
-    return iterate(sub, access, max_steps, bias=bias, loop=hardware.tight_loop)
+    return iterate(sub, access, max_steps, groups=groups, loop=hardware.tight_loop)

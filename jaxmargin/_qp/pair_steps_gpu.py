@@ -14,7 +14,7 @@ from .pair_steps import Access, Subproblem, iterate
 _SCRATCH_VECTORS = 3
 
 
-def solve(sub: Subproblem, max_steps: int, *, bias: bool) -> jax.Array:
+def solve(sub: Subproblem, max_steps: int, *, groups: int) -> jax.Array:
     """One warpgroup holds the vectors in registers, and reads two rows of the block per step."""
     size, dtype = sub.coef.shape[0], sub.coef.dtype
 
@@ -42,7 +42,7 @@ def solve(sub: Subproblem, max_steps: int, *, bias: bool) -> jax.Array:
             entries,
             jnp.max,
         )
-        out[...] = iterate(held, access, max_steps, bias=bias, loop=lax.while_loop)
+        out[...] = iterate(held, access, max_steps, groups=groups, loop=lax.while_loop)
 
     scratch = [plgpu.SMEM((size,), dtype)] * _SCRATCH_VECTORS
     return mosaic.call(pair_steps, sub.coef, scratch, *sub._replace(target=sub.target[None]))

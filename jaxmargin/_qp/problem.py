@@ -1,11 +1,11 @@
 """The quadratic program that every method solves, and its optimality conditions.
 
     maximise    linear · coef - ½ coef (K + diag(ridge)) coef
-    subject to  lower ≤ coef ≤ upper  and  Σ coef = 0 in each group of variables.
+    subject to  lower ≤ coef ≤ upper  and  Σ coef = its total in each group of variables.
 
 The box holds zero. Each variable belongs to a row, and those of one row are adjacent. `Problem` has a variable for each
-row, and with `bias` one group of them all; a subclass answers for other groups. For a classifier, `coef` is α·y and
-`linear` is y. `scores` always means K coef, and `residual` the gradient.
+row, and with `bias` one group of them all, whose total is zero; subclasses answer for other groups.
+For a classifier, `coef` is α·y and `linear` is y. `scores` always means K coef, and `residual` the gradient.
 """
 
 import dataclasses
@@ -16,10 +16,10 @@ import jax
 import jax.numpy as jnp
 
 from .._backend import fusing, loops
-from .._backend.numerics import epsilon
+from .._backend.numerics import epsilon, tiny
 from .._backend.shards import UNSHARDED, Shards
 from .._matrices.gram import Gram
-from .projections import project_to_zero_sum
+from .projections import project_to_sum
 
 if TYPE_CHECKING:
     from .method import FitPlan
@@ -41,6 +41,12 @@ class Problem:
     aim: jax.Array
     plan: "FitPlan" = dataclasses.field(metadata=_STATIC)
     ridge: jax.Array | None = None
+    # Of the groups that span the rows, if they are not zero.
+    totals: tuple[jax.Array, ...] = ()
+    # Where the optimum may be zero, the least that a gap is measured against.
+    least_objective: jax.Array | None = None
+    # With totals: whether the model is divided by minus the spread, and `tol` holds after that.
+    rescaled: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     @property
     def bias(self) -> bool:
@@ -75,6 +81,24 @@ class Problem:
         """The side of zero that each variable may be on."""
         return jnp.sign(self.upper) + jnp.sign(self.lower)
 
+    @property
+    def sizes(self) -> Any:
+        """What each variable's score is compared with, and so is rounded at."""
+        return jnp.abs(self.linear)
+
+    @property
+    def groups(self) -> list[jax.Array]:
+        """A mask for each group that spans the rows."""
+        return [self.used] * self.bias
+
+    def for_each(self, of_groups: jax.Array) -> jax.Array:
+        """From what a `Strain`, or `offset`, has for each group to what broadcasts against the variables."""
+        return of_groups
+
+    def imbalances(self, coef: jax.Array) -> jax.Array:
+        """How far the sum of each of `groups` exceeds its total."""
+        return self.shards.sum(coef)[None][: len(self.groups)]
+
     def free(self, coef: jax.Array) -> jax.Array:
         return (coef > self.lower) & (coef < self.upper)
 
@@ -104,15 +128,31 @@ class Problem:
         worst = jnp.maximum(up, down)
         return Strain(worst, worst, worst, jnp.zeros_like(worst))
 
+    def unit(self, multipliers: jax.Array, violation: jax.Array) -> Any:
+        """The size of score that `tol` is a share of."""
+        return 1
+
+    def violation(self, strain: "Strain") -> jax.Array:
+        """As it is compared with `tol`."""
+        return strain.violation / self.unit(strain.middle, strain.violation)
+
+    def tolerance(self, coef: jax.Array, scores: jax.Array) -> jax.Array:
+        """`tol`, as it is compared with scores."""
+        return self.tol
+
+    def is_void(self, error: jax.Array) -> Any:
+        """Whether a certificate's `error` shows that there is no `unit` to rescale by."""
+        return False
+
     def urgencies(self, coef: jax.Array, scores: jax.Array, middle: jax.Array) -> list[jax.Array]:
         """Rankings of the rows, such that the first of all of them together are the ones to move."""
         up, down = self.pulls(coef, scores)
-        return [up - middle, down + middle] if self.bias else [jnp.maximum(up, down)]
+        return [up - self.for_each(middle), down + self.for_each(middle)] if self.bias else [jnp.maximum(up, down)]
 
     def slack(self, coef: jax.Array, scores: jax.Array, strain: "Strain") -> jax.Array:
         """How far each score can move without raising the violation."""
         up, down = self.pulls(coef, scores)
-        return jnp.minimum(strain.up - up, strain.down - down)
+        return jnp.minimum(self.for_each(strain.up) - up, self.for_each(strain.down) - down)
 
     def primal_view(self, scores: jax.Array, errors: jax.Array) -> tuple["Problem", jax.Array, jax.Array]:
         """A program with a variable for each row that has the same primal losses, and its scores and their errors."""
@@ -155,6 +195,25 @@ class Problem:
         )
         return strain.middle + total / jnp.maximum(count, 1).astype(coef.dtype)
 
+    def split(self, multipliers: jax.Array) -> tuple[jax.Array, Any]:
+        """From what `offset` gives: b, and the spread if there are totals."""
+        return multipliers, None
+
+    def price(self, multipliers: jax.Array) -> Any:
+        """What the totals add to the primal objective, and to the `gains`."""
+        return 0
+
+    def at_spread(self, spread: Any) -> tuple["Problem", Any]:
+        """The program with b alone that has the same losses, and the `price` that it leaves out."""
+        return self, 0
+
+    def objective_size(self, primal: jax.Array, dual: jax.Array) -> jax.Array:
+        return primal if self.least_objective is None else jnp.maximum(primal, self.least_objective)
+
+    def gap(self, primal: jax.Array, dual: jax.Array) -> jax.Array:
+        size = jnp.maximum(self.objective_size(primal, dual), tiny(primal))
+        return jnp.where(jnp.isinf(primal), 1, jnp.maximum(primal - dual, 0) / size)
+
     def dot(self, coef: jax.Array, values: jax.Array) -> jax.Array:
         return self.shards.sum(products(coef, values))
 
@@ -172,6 +231,10 @@ class Problem:
         )
         giving, total = loops.select(jnp.abs(part) >= jnp.abs(excess), (loose, part), (heavy, whole))
         return jnp.where(giving, coef * jnp.maximum(1 - excess / total, 0), coef)
+
+    def filled(self, init: jax.Array | None, product: Callable[[jax.Array], jax.Array]) -> Any:
+        """A `feasible` start, or None for zero, brought up to the totals. `product` is with K."""
+        return init
 
     def at_vertex(self, coef: jax.Array, largest_value: jax.Array) -> tuple[jax.Array, Any]:
         """`coef`, on its bounds if only rounding keeps it off them, and the most that this can move a score.
@@ -209,8 +272,8 @@ class Problem:
         """The feasible `clip(damping * (wish - shift))`, and that shift in the multipliers."""
         shift = self.zero_multipliers()
         if not self.bias:
-            return jnp.clip(damping * wish, self.lower, self.upper), shift
-        return project_to_zero_sum(wish, self.lower, self.upper, shift, self.shards, self.plan.hardware.unroll, damping)
+            return self.confined(damping * wish), shift
+        return project_to_sum(wish, self.lower, self.upper, shift, self.shards, self.plan.hardware.unroll, damping)
 
     def partners(self, coef: jax.Array, scores: jax.Array) -> tuple[Any, jax.Array]:
         """For each row, the variable that makes up for a move of any other, if one must; and the pull on each move."""
@@ -222,13 +285,16 @@ class Problem:
 
     def pivots(self, free: jax.Array) -> jax.Array:
         """One of the `free` variables of each group, which will make up for the moves of the others."""
-        first = jnp.argmin(jnp.where(free, 0 if self.ridge is None else self.ridge, jnp.inf))
-        return free & self.bias & (jnp.arange(len(free)) == first)
+        pivots, ridge = jnp.zeros_like(free), 0 if self.ridge is None else self.ridge
+        for members in self.groups:
+            pivots |= free & members & (jnp.arange(len(free)) == jnp.argmin(jnp.where(free & members, ridge, jnp.inf)))
+        return pivots
 
-    def pivoted_block(self, gram: Gram, pivots: jax.Array, column: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
-        """`gram.block`, for moves that the `pivots` make up for. With a bias, `column` is the pivot's in K."""
+    def pivoted_block(self, gram: Gram, pivots: jax.Array, columns: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        """`gram.block`, for moves that the `pivots` make up for. `columns` are theirs in K, for each of `groups`."""
         if not self.bias:
             return gram.block
+        column = columns[:, 0]
         corner = jnp.sum(jnp.where(pivots, column if self.ridge is None else column + self.ridge, 0))
 
         def block(down: jax.Array, across: jax.Array) -> jax.Array:

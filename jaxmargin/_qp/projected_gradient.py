@@ -67,7 +67,9 @@ def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
 def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
     coef, scores, work, travel = point
     momentum = work.age / (work.age + 3)
-    residual = jnp.where(problem.used, problem.linear - scores - momentum * work.score_move - work.offset, 0)
+    residual = jnp.where(
+        problem.used, problem.linear - scores - momentum * work.score_move - problem.for_each(work.offset), 0
+    )
     wish = coef + (momentum * work.move + residual / work.curvature)
     # The ridge is taken exactly, since its entries may differ by any factor.
     proposal, shift = problem.project(wish, 1 if problem.ridge is None else 1 / (1 + problem.ridge / work.curvature))
@@ -95,7 +97,7 @@ def step(gram: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
     retry = point._replace(work=work._replace(curvature=jnp.maximum(_TIGHTEN * work.curvature, curvature)))
     point = loops.select(curvature > work.curvature, retry, accepted)
     stuck = (length == 0) & (work.curvature <= least)
-    violation = problem.strain(point.coef, point.scores).violation
+    violation = problem.violation(problem.strain(point.coef, point.scores))
     return point, violation, stuck | ~(violation > target)
 
 

@@ -74,7 +74,7 @@ def bisect(
     return loop(lambda search: search[0], halve, start)[-2:]
 
 
-def project_to_zero_sum(
+def project_to_sum(
     point: jax.Array,
     lower: jax.Array,
     upper: jax.Array,
@@ -82,8 +82,9 @@ def project_to_zero_sum(
     shards: Shards,
     unroll: int = 1,
     damping: Any = 1,
+    total: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """The nearest point in the box whose entries sum to zero, and the shift that gives it.
+    """The nearest point in the box whose entries sum to `total`, or to zero, and the shift that gives it.
 
     The projection is `clip(damping * (point - shift))`. The box must hold zero; `guess` is where the search starts.
     """
@@ -92,10 +93,11 @@ def project_to_zero_sum(
         moved = damping * (point - shift)
         clipped = jnp.clip(moved, lower, upper)
         free = damping * ((moved > lower) & (moved < upper)).astype(point.dtype)
-        total, slope, size = shards.sums(clipped, free, jnp.abs(clipped))
-        return -total, slope, epsilon(point) / 8 * size
+        reached, slope, size = shards.sums(clipped, free, jnp.abs(clipped))
+        return -reached if total is None else total - reached, slope, epsilon(point) / 8 * size
 
     # Past the largest entry nothing is positive, and before the smallest nothing is negative.
     reach = shards.max(jnp.where(upper > lower, jnp.abs(point), 0))
+    reach = reach if total is None else 2 * (reach + shards.max(upper - lower))
     shift = rising_root(line, guess, -reach, reach, unroll)
     return jnp.clip(damping * (point - shift), lower, upper), shift

@@ -31,6 +31,10 @@ class RowSums(Problem):
     def _row_sums(self, *values: jax.Array) -> tuple[jax.Array, ...]:
         return fusing.tallies(*(self.by_row(part).T for part in values))
 
+    @property
+    def sizes(self) -> Any:
+        return 1
+
     def free_rows(self, coef: jax.Array) -> jax.Array:
         return self._row_sums(self.free(coef))[0] > 1
 
@@ -121,7 +125,7 @@ class RowSums(Problem):
     def pivots(self, free: jax.Array) -> jax.Array:
         return free & (jnp.arange(len(free)) % self.plan.per_row == self._for_each(self.by_row(free).argmax(axis=1)))
 
-    def pivoted_block(self, gram: Gram, pivots: jax.Array, column: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    def pivoted_block(self, gram: Gram, pivots: jax.Array, _: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
         columns, per_row = self.by_row(pivots).argmax(axis=1).astype(jnp.int32), self.plan.per_row
 
         def block(down: jax.Array, across: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@ Half of a working set is new, the worst violators in each direction. The other h
 round, which stops pairs of rounds from undoing each other. A small problem is one working set.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -79,9 +80,9 @@ def _is_whole(gram: Gram) -> bool:
 
 def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     inner = gram.of_rows
-    slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram, problem.plan.memory)
+    slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram.distinct, problem.plan.memory)
     kept = jnp.full(inner.working_set // 2, inner.size, jnp.int32)
-    rows = cache.empty(gram, slots, unwritten=problem.plan.staged) if slots else None
+    rows = cache.empty(gram.distinct, slots, unwritten=problem.plan.staged) if slots else None
     work = Work(kept, rows, problem.zero_multipliers(), jnp.int32(0) if problem.plan.hands_over else None)
     return gram_methods.first_point(gram, problem, init, work)
 
@@ -105,16 +106,16 @@ def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
 
 def solve_block(sub: pair_steps.Subproblem, plan: FitPlan) -> jax.Array:
     hardware, max_steps = plan.hardware, _PAIR_STEPS_PER_VARIABLE * max(sub.coef.shape[0], 128)
-
+    groups = max(plan.formulation.totals, plan.bias)
     if plan.per_row > 1:
         return row_steps.solve(sub, hardware)
 
     def with_pallas(sub: pair_steps.Subproblem) -> jax.Array:
         from . import pair_steps_gpu
 
-        return pair_steps_gpu.solve(sub, max_steps, bias=plan.bias)
+        return pair_steps_gpu.solve(sub, max_steps, groups=groups)
 
-    return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, plan.bias, hardware), sub)
+    return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, groups, hardware), sub)
 
 
 def _round(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> tuple[Any, ...]:
@@ -132,7 +133,8 @@ def _round(variables: Gram, problem: Problem, point: Point, target: jax.Array) -
     if part.ridge is not None:
         block, diagonal = block + jnp.diag(part.ridge), diagonal + part.ridge
     strain = part.strain(coef, scores)
-    residual = jnp.where(part.used, part.residual(coef, scores), 0) - strain.middle
+    residual = jnp.where(part.used, part.residual(coef, scores), 0) - part.for_each(strain.middle)
+    target *= problem.unit(point.work.middle, strain.violation)
     goal = 0.8 * target if whole else jnp.maximum(_REDUCTION * strain.violation, target / 2)
     sub = pair_steps.Subproblem(block, diagonal, coef, residual, part.lower, part.upper, goal)
     solved = part.tidied(solve_block(sub, problem.plan))
@@ -149,18 +151,16 @@ def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> 
         scores = gram.add_product(by_row(point.scores), ids, by_row(change)).ravel()
     else:
         urgency = jnp.where(coef == point.coef, -problem.slack(coef, point.scores, strain), -jnp.inf)
-        scores, rows = cache.add_product(gram, rows, point.scores, ids, change, free > 0, urgency)
+        add = functools.partial(cache.add_product, gram.distinct, rows)
+        scores, rows = gram.on_distinct_rows(add, point.scores, ids, change, free > 0, urgency)
     moves, travel = fusing.tallies(change != 0, products(change, reach) ** 2)
     strain = problem.strain(coef, scores)
     work = Work(
         kept if _is_whole(gram) else _keep(ids, free), rows, strain.middle, None if rounds is None else rounds + 1
     )
-    point, arrived = Point(coef, scores, work, point.travel + travel), (moves == 0) | ~(strain.violation > target)
-    return (
-        point,
-        strain.violation,
-        arrived if rounds is None else arrived | _is_hopeless(problem, point, strain, target),
-    )
+    point, violation = Point(coef, scores, work, point.travel + travel), problem.violation(strain)
+    arrived = (moves == 0) | ~(violation > target)
+    return point, violation, arrived if rounds is None else arrived | _is_hopeless(problem, point, strain, target)
 
 
 def _is_hopeless(problem: Problem, point: Point, strain: Strain, target: jax.Array) -> jax.Array:

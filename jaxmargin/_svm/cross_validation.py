@@ -17,7 +17,9 @@ from .._checks.faults import Fault
 from .._checks.status import HasStatus, Status
 from .._matrices.kernels import LINEAR, BaseKernel
 from .._qp.method import FitPlan
+from .._qp.problem import products
 from . import handover, path, stages
+from .formulations import NuTube, Tube
 from .plan import FitLane, arrange
 
 _NO_DERIVATIVE = "cross_validate cannot be differentiated. Use jax.vmap of svm, with each fold as weights."
@@ -31,7 +33,8 @@ class CrossValidation(HasStatus):
     Attributes:
         scores: The fit's score on every row: NaN where the row is left out, out of sample where `held_out`.
         held_out: For each fold, a mask of the rows that it holds out.
-        accuracy: The weighted share of held-out rows whose score has the sign of their label.
+        accuracy: The weighted share of held-out rows whose score has the sign of their label. None in a regression.
+        squared_error: In a regression, the weighted mean of the held-out rows' squared errors.
         dual: The dual objective.
         gap: The relative duality gap.
         steps: The solver's steps.
@@ -40,11 +43,12 @@ class CrossValidation(HasStatus):
 
     scores: jax.Array
     held_out: jax.Array
-    accuracy: jax.Array
+    accuracy: jax.Array | None
     dual: jax.Array
     gap: jax.Array
     steps: jax.Array
     status: jax.Array
+    squared_error: jax.Array | None = None
 
     @property
     def lanes(self) -> tuple[int, ...]:
@@ -76,6 +80,8 @@ def cross_validate(
     folds: ArrayLike,
     *,
     Cs: ArrayLike,
+    epsilon: ArrayLike | None = None,
+    nu: ArrayLike | None = None,
     kernel: BaseKernel = LINEAR,
     bias: bool = True,
     weights: ArrayLike | None = None,
@@ -88,7 +94,8 @@ def cross_validate(
 
     `folds` is a fold number for each row (negative for a row that is never held out), a boolean array
     (folds, rows) of the rows held out, or a number k, which puts row i in fold i mod k. `Cs` are finite, in any
-    order. The other arguments are those of `svm`. The result is not differentiable.
+    order. Given `epsilon` it fits `svr` instead, and given `nu` it fits `nu_svr`. The other arguments are those
+    of `svm`. The result is not differentiable.
 
     >>> import jax.numpy as jnp, jaxmargin as jm
     >>> X = jnp.linspace(-1, 1, 30)[:, None]
@@ -96,9 +103,14 @@ def cross_validate(
     >>> cv.scores.shape, cv.accuracy.shape
     ((2, 3, 30), (2, 3))
     """
+    problem: dict[str, Any] = {} if epsilon is None else {"formulation": Tube(), "setting": ("epsilon", epsilon)}
+    if nu is not None:
+        if problem or not arguments.flag(bias, "bias"):
+            raise ValueError("With nu, the fit finds its own epsilon and has a bias. Pass neither epsilon nor bias.")
+        problem = {"formulation": NuTube(), "setting": ("nu", nu)}
     rows, kernel, lane, plan = arrange(
         X, y, C=1.0, kernel=kernel, bias=bias, weights=weights, tol=tol, solver=solver, init=None,
-        max_steps=max_steps, hard=False, memory=memory,
+        max_steps=max_steps, hard=False, memory=memory, **problem,
     )  # fmt: skip
     costs = arguments.array(Cs, "Cs")
     if costs.ndim != 1 or costs.size == 0:
@@ -138,16 +150,17 @@ def _sweep(
 
         def fit_at(C: jax.Array, start: path.Start) -> Any:
             one = lane._replace(C=C, weights=jnp.where(held, 0, lane.weights), start=start)
-            fit, scores, fault, _ = handover.solve(prepared, one, plan)
+            fit, scores, fault, *_ = handover.solve(prepared, one, plan)
             # Held-out rows are in no fit of their own fold, so check them here.
-            found = {
-                Fault.WEIGHTS: faults.bad_weights(lane.weights),
-                Fault.LABELS: faults.bad_labels(lane.y, held & used),
-            }
-            found |= {kind: jnp.any(held & used & flawed) for kind, flawed in prepared.flaws.items()}
+            flaws = prepared.flaws | plan.formulation.flaws(lane.y)
+            found = {kind: jnp.any(held & used & flawed) for kind, flawed in flaws.items()}
+            found[Fault.WEIGHTS] = faults.bad_weights(lane.weights)
             fault = jnp.where(fault > 0, fault, faults.first(found))
-            accuracy = jnp.sum(jnp.where(lane.y * scores > 0, judged, 0)) / jnp.sum(judged)
-            report = faults.spoil((jnp.where(used, scores, jnp.nan), accuracy, fit.dual, fit.gap, fit.steps), fault > 0)
+            merits = (
+                (lane.y - scores) ** 2 if plan.formulation.regression else (lane.y * scores > 0).astype(scores.dtype)
+            )
+            merit = jnp.sum(products(judged, merits)) / jnp.sum(judged)
+            report = faults.spoil((jnp.where(used, scores, jnp.nan), merit, fit.dual, fit.gap, fit.steps), fault > 0)
             status = jnp.where(fault > 0, jnp.int32(Status.INVALID_INPUT), fit.status)
             return fit, (*report, status, fault)
 
@@ -158,5 +171,6 @@ def _sweep(
         return leaf[jnp.argsort(rising)]
 
     every_chain = jnp.tile(chains, (folds, 1)), jnp.repeat(held_out, len(chains), axis=0)
-    scores, *summary, fault = map(in_given_order, lanes.map_lanes(follow, every_chain, at_once))
-    return CrossValidation(scores, held_out & used[None, :], *summary), jnp.max(fault)
+    scores, merit, dual, gap, steps, status, fault = map(in_given_order, lanes.map_lanes(follow, every_chain, at_once))
+    accuracy, error = (None, merit) if plan.formulation.regression else (merit, None)
+    return CrossValidation(scores, held_out & used[None, :], accuracy, dual, gap, steps, status, error), jnp.max(fault)

@@ -13,6 +13,7 @@ from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from .._qp.method import FitPlan
 from . import gradients, handover, stages
+from .outcome import Outcome
 from .plan import FitLane
 from .result import PER_ROW, SVMResult
 
@@ -27,8 +28,8 @@ def fit(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> tuple[SVMR
 
 
 @programs.jit("plan")
-def _solve(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> stages.Outcome:
-    def solve_all(shared: tuple[Any, BaseKernel], many: FitLane) -> stages.Outcome:
+def _solve(X: Rows, kernel: BaseKernel, lane: FitLane, plan: FitPlan) -> Outcome:
+    def solve_all(shared: tuple[Any, BaseKernel], many: FitLane) -> Outcome:
         prepared = stages.prepare(*shared, jnp.any(many.weights > 0, axis=0), plan, lanes.count(many))
         at_once = plan.lanes_at_once(X, lanes.count(many), own_rows=False)
         own = plan.for_shared_rows(X, lanes.count(many))
@@ -45,5 +46,5 @@ def _fit_split(split: meshes.Split, X: Rows, kernel: BaseKernel, lane: FitLane, 
     each = functools.partial(fit, plan=dataclasses.replace(plan, shards=Shards(split.axis)))
     by_row = FitLane._make(name in ("y", "weights", "start", "excess") for name in FitLane._fields)
     fields: dict[str, Any] = {field.name: field.name in PER_ROW for field in dataclasses.fields(SVMResult)}
-    fields |= {"solver": plan.solver, "bias": plan.bias}
+    fields |= {"solver": plan.solver, "bias": plan.bias, "problem": plan.formulation.name}
     return split.run(each, (X, kernel, lane), (True, False, by_row), (SVMResult(**fields), False))

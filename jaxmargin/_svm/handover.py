@@ -9,7 +9,8 @@ from .._backend import loops
 from .._checks.status import Status
 from .._qp import choice
 from .._qp.method import FitPlan
-from . import stages
+from . import outcome, stages
+from .outcome import Outcome
 from .path import Start
 from .plan import FitLane
 
@@ -19,8 +20,8 @@ def trial(lane: FitLane, patience: int) -> FitLane:
     return lane._replace(max_steps=(lane.max_steps // 4).clip(max=patience))
 
 
-def is_needed(first: stages.Outcome) -> Any:
-    return (first.fit.status == int(Status.MAX_STEPS)) | (first.fit.status == int(Status.STALLED))
+def is_needed(status: Any) -> Any:
+    return (status == int(Status.MAX_STEPS)) | (status == int(Status.STALLED))
 
 
 def prepared_again(prepared: stages.Prepared, plan: FitPlan) -> stages.Prepared:
@@ -30,25 +31,25 @@ def prepared_again(prepared: stages.Prepared, plan: FitPlan) -> stages.Prepared:
     return prepared._replace(space=space, X=None)
 
 
-def rest(lane: FitLane, first: stages.Outcome) -> FitLane:
-    steps = jnp.where(is_needed(first), lane.max_steps - first.fit.steps, 0)
+def rest(lane: FitLane, first: Outcome) -> FitLane:
+    steps = jnp.where(is_needed(first.fit.status), lane.max_steps - first.fit.steps, 0)
     return lane._replace(start=Start(first.fit.iterate), max_steps=steps)
 
 
-def joined(first: stages.Outcome, second: stages.Outcome) -> stages.Outcome:
+def joined(first: Outcome, second: Outcome) -> Outcome:
     fit = dataclasses.replace(second.fit, solver=first.fit.solver, steps=first.fit.steps + second.fit.steps)
-    return loops.select(is_needed(first), second._replace(fit=fit), first)
+    return loops.select(is_needed(first.fit.status), second._replace(fit=fit), first)
 
 
-def solve(prepared: stages.Prepared, lane: FitLane, plan: FitPlan) -> stages.Outcome:
-    """`stages.solve`, for any plan."""
+def solve(prepared: stages.Prepared, lane: FitLane, plan: FitPlan) -> Outcome:
+    """`outcome.solve`, for any plan."""
     if not plan.hands_over:
-        return stages.solve(prepared, lane, plan)
-    first = stages.solve(prepared, trial(lane, choice.patience(plan, prepared.X or prepared.space.X)), plan)
+        return outcome.solve(prepared, lane, plan)
+    first = outcome.solve(prepared, trial(lane, choice.patience(plan, prepared.X or prepared.space.X)), plan)
 
-    def take_over(_: Any) -> tuple[Any, stages.Outcome]:
-        second = stages.solve(prepared_again(prepared, plan), rest(lane, first), choice.successor(plan))
+    def take_over(_: Any) -> tuple[Any, Outcome]:
+        second = outcome.solve(prepared_again(prepared, plan), rest(lane, first), choice.successor(plan))
         return jnp.bool(False), joined(first, second)
 
     # A loop, not a cond: under vmap a cond would always do both, and copy the rows for each lane.
-    return loops.while_loop(lambda carry: carry[0], take_over, (is_needed(first), first))[1]
+    return loops.while_loop(lambda carry: carry[0], take_over, (is_needed(first.fit.status), first))[1]

@@ -21,7 +21,7 @@ class Start(NamedTuple):
         if self.growth is None:
             return self.alpha
         filled = jnp.where(self.free, 0, self.alpha)
-        share = filled.sum() / (self.alpha.sum() + tiny(filled))
+        share = abs(filled).sum() / (abs(self.alpha).sum() + tiny(filled))
         guess = filled * self.growth + (self.alpha - filled) * self.growth**share
         # A fit that failed leaves nothing to go on from.
         return jnp.where(jnp.isfinite(guess), guess, 0)

@@ -31,6 +31,8 @@ class FitLane(NamedTuple):
     start: Start | None
     # What C times each weight lost when it was rounded to the dtype, if the caller will put that back.
     excess: Any = None
+    # The formulation's own number: ε or ν.
+    setting: Any = None
 
 
 def _with_method(plan: FitPlan, solver: str, X: Rows, kernel: BaseKernel) -> FitPlan:
@@ -96,9 +98,10 @@ def arrange(
     init: Any,
     max_steps: Any,
     may_be_split: bool = False,
+    setting: tuple[str, Any] | None = None,
     **options: Any,
 ) -> tuple[Rows, BaseKernel, FitLane, FitPlan]:
-    """Check the shapes and options of a fit, and plan it."""
+    """Check the shapes and options of a fit, and plan it. A `setting` is given with its name."""
     X, y = arguments.examples(X, y, may_be_split=may_be_split)
     kernel = kernels.checked(kernel, X, Shards(options.get("axis_name")).count)
     plan = make_plan(DenseRows(X), kernel, solver, **options)
@@ -113,5 +116,6 @@ def arrange(
         tol=arguments.scalar(tol, "tol", X.dtype),
         max_steps=arguments.count(max_steps, "max_steps"),
         start=init,
+        setting=setting and arguments.scalar(setting[1], setting[0], X.dtype),
     )
     return DenseRows(X), kernel, lane, plan

@@ -18,6 +18,7 @@ class SVMResult(HasStatus):
     """A fitted SVM, whose score is Σ coef K(x, ·) + b. It holds neither X nor a Gram matrix.
 
     With many classes, `alpha`, `coef` and `iterate` are (rows, classes), and `w` is (classes, features).
+    In a regression `alpha` is the absolute value of `coef`, and `iterate` keeps its sign.
 
     Attributes:
         alpha: The dual variables, exactly 0 or exactly C·weight at a bound.
@@ -39,6 +40,8 @@ class SVMResult(HasStatus):
         kernel: The kernel that was used.
         solver: The method that was used, or "auto" if a dual method began and Newton's was ready to take over.
         bias: Whether the model has a bias.
+        epsilon: For a regression, the half-width of its tube.
+        problem: The name of the function that posed it, or "svm" for `max_margin`.
     """
 
     alpha: jax.Array
@@ -59,6 +62,8 @@ class SVMResult(HasStatus):
     kernel: BaseKernel
     solver: str = dataclasses.field(metadata=_STATIC)
     bias: bool = dataclasses.field(metadata=_STATIC)
+    epsilon: jax.Array | None = None
+    problem: str = dataclasses.field(default="svm", metadata=_STATIC)
 
     @property
     def indefinite(self) -> jax.Array:

@@ -34,6 +34,8 @@ def leave_one_out(fit: SVMResult) -> jax.Array:
     """
     if not isinstance(fit, SVMResult):
         raise TypeError(f"fit must be the result of svm or max_margin, not {type(fit).__name__}.")
+    if fit.problem not in ("svm", "multiclass_svm"):
+        raise ValueError(f"leave_one_out does not hold for a fit of {fit.problem}.")
     return faults.conclude(*_leave_one_out(meshes.whole(fit)))
 
 
