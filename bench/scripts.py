@@ -65,6 +65,12 @@ def _text(SVC, X, y):
     return GridSearchCV(Pipeline([("tfidf", _UntimedTfidf()), ("svc", SVC())]), grid, cv=3).fit(X, y).best_score_
 
 
+def _beside(SVC, name):
+    """Another estimator of the same library."""
+    package = SVC.__module__.partition(".")[0]
+    return getattr(importlib.import_module(package if package == OURS else f"{package}.svm"), name)()
+
+
 def _import_in_worker(library):
     importlib.import_module("sklearn.model_selection")
     importlib.import_module(LIBRARIES[library]).SVC()
@@ -72,7 +78,7 @@ def _import_in_worker(library):
     time.sleep(1)
 
 
-# The data, and what is done with it. Each gives an accuracy.
+# The data, and what is done with it. Each gives a score.
 SCRIPTS = {
     "fit and score": (lambda: data.binary("a9a", 16000), lambda SVC, X, y: SVC().fit(X, y).score(X[:5000], y[:5000])),
     "cross_val_score": (lambda: data.binary("letter", 8000), lambda SVC, X, y: cross_val_score(SVC(), X, y).mean()),
@@ -99,6 +105,19 @@ SCRIPTS = {
     "tf-idf": (lambda: data.texts(4000, 30000, 100), _text),
     "partial_fit": (lambda: data.binary("a9a"), _stream),
     "batches": (lambda: data.binary("letter"), _batches),
+    "SVR grid": (
+        lambda: data.regression("cpusmall", 6000),
+        lambda SVC, X, y: GridSearchCV(_beside(SVC, "SVR"), {"C": [1, 10], "epsilon": [0.1, 0.2]}, cv=3).fit(X, y).best_score_,
+    ),
+    "NuSVR": (
+        lambda: data.regression("california", 8000), lambda SVC, X, y: _beside(SVC, "NuSVR").fit(X, y).score(X, y),
+    ),
+    "NuSVC folds": (
+        lambda: data.binary("letter", 8000), lambda SVC, X, y: cross_val_score(_beside(SVC, "NuSVC"), X, y).mean(),
+    ),
+    "OneClassSVM": (
+        lambda: data.binary("ijcnn1.val", 8000), lambda SVC, X, y: _beside(SVC, "OneClassSVM").fit_predict(X).mean(),
+    ),
 }  # fmt: skip
 
 

@@ -178,7 +178,7 @@ def by_variant(name, X, y, weights, C, gamma):
 
 
 def search(name, seeds, rows=1400, width=20):
-    """The count of each ending, and the broken promises. `name` is in one of the lists above, or "SVC " and a kernel."""
+    """The count of each ending, and the broken promises. `name` is in a list above, or "SVC " and a kernel."""
     endings, broken = collections.Counter(), []
     for seed in seeds:
         # Half of the calls take the program that jit would, instead of the estimators'.

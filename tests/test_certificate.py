@@ -156,3 +156,9 @@ def test_a_stored_matrix_of_padded_rows_with_sentinels():
 
 def test_one_huge_feature_among_many():
     assert hunt.search("rbf", [2036], 1000, 600)[1] == []
+
+
+@pytest.mark.parametrize("name", ["svr linear newton", "nu_svm rbf working_set"])
+def test_a_short_search_of_the_other_problems(name):
+    endings, broken = hunt.search(name, range(0, 36, 2), 900, 12)
+    assert broken == [] and endings["CONVERGED"] >= 9

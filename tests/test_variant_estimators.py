@@ -76,7 +76,8 @@ def test_models_without_a_choice():
 def test_a_nu_that_cannot_be_met():
     with pytest.raises(ValueError, match=r"nu is infeasible.*largest is 0\.4\."):
         jm.NuSVC().fit(X, CLASSES, np.where(CLASSES == 1, 4, 1))
-    with pytest.raises(ValueError, match="Use a larger nu"):
-        jm.NuSVC(kernel="linear", nu=0.05).fit(*blobs(0))
+    with pytest.warns(jm.ConvergenceWarning, match="a larger nu"):
+        void = jm.NuSVC(kernel="linear", nu=0.05).fit(*blobs(0))
+    assert void.status_ == jm.Status.NOT_SEPARABLE and (void.predict(blobs(1)[0]) == -1).all()
     with pytest.raises(ValueError, match="'nu' parameter"):
         jm.NuSVR(nu=1.5).fit(X, TARGETS)

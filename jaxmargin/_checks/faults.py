@@ -157,5 +157,5 @@ def conclude(result: T, fault: jax.Array) -> T:
         for code in sorted(set(jax.device_get(result.status).ravel().tolist())):
             if code in (Status.MAX_STEPS, Status.STALLED):
                 status = Status(code)
-                warnings.warn(f"{status.name}: {status.message}", ConvergenceWarning, stacklevel=3)
+                warnings.warn(f"{status.name}: {status.message}", ConvergenceWarning, stacklevel=4)
     return result

@@ -35,10 +35,6 @@ class OneAgainstOne(Classifier, Machine):
     def _start(self, classes: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
         return None
 
-    def _if_not_separable(self) -> str:
-        """The end of the message for that."""
-        raise NotImplementedError
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one SVM for each pair of classes. A row with weight zero is left out."""
         with self._kept_on_failure():
@@ -53,10 +49,10 @@ class OneAgainstOne(Classifier, Machine):
             request = self._request_for(rows, self._gamma_for(rows), cost > 0)
             with Progress(type(self).__name__, math.comb(len(classes), 2), self.verbose) as progress:
                 found = pairs.solve_pairs(rows, labels, len(classes), cost, start, request, progress)
-            for pair in np.flatnonzero(found.status == Status.NOT_SEPARABLE):
+            for pair in np.flatnonzero((found.status == Status.NOT_SEPARABLE) & request.hard):
                 raise ValueError(
                     f"Classes {classes[found.first[pair]]} and {classes[found.second[pair]]} are not separable with "
-                    f"this kernel, at float64's resolution, {self._if_not_separable()}"
+                    "this kernel, at float64's resolution, so C=inf has no solution. Use a finite C."
                 )
 
             self.classes_, self.class_weight_ = classes, class_weight

@@ -83,9 +83,6 @@ class SVC(OneAgainstOne):
     def _costs(self, labels: np.ndarray, weights: np.ndarray, class_weight: np.ndarray) -> np.ndarray:
         return (1 if np.isinf(self.C) else self.C) * (weights * class_weight[labels])
 
-    def _if_not_separable(self) -> str:
-        return "so C=inf has no solution. Use a finite C."
-
     def _start(self, classes: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
         if not self.warm_start:
             return None
@@ -98,6 +95,9 @@ class SVC(OneAgainstOne):
 
 class NuSVC(OneAgainstOne):
     """`SVC` with `nu` in place of C, as in `sklearn.svm.NuSVC`. As there, `class_weight` changes nothing.
+
+    If `nu` is too small for two classes that overlap, their best w is zero. The fit then warns, and the heavier of the
+    two wins their vote.
 
     >>> import jaxmargin as jm
     >>> jm.NuSVC().fit([[0.0], [1.0], [4.0]], ["low", "low", "high"]).predict([[3.5]]).tolist()
@@ -151,6 +151,3 @@ class NuSVC(OneAgainstOne):
         ) * (1 + 4e-16):
             faults.refuse_nu(largest)
         return weights
-
-    def _if_not_separable(self) -> str:
-        return f"with nu={self.nu}: the best w is zero. Use a larger nu."

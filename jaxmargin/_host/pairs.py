@@ -73,7 +73,11 @@ def solve_pairs(
         merged = [Merged(first, *both) for both in zip(rows, tasks, strict=True)]
         blocks = [request.packing.block(X, pair.rows) for pair in merged]
         for k, solution in enumerate(Workspace(blocks, size, request, progress).solve([pair.task for pair in merged])):
-            table.enter(chosen[k], rows[k], merged[k].spread(solution, request.hard))
+            solution = merged[k].spread(solution, request.hard)
+            if solution.status == Status.NOT_SEPARABLE:
+                constant = Solution.walkover(tasks[k], request.kernel, X.shape[1])
+                solution = constant._replace(status=solution.status, steps=solution.steps, gap=np.nan)
+            table.enter(chosen[k], rows[k], solution)
 
     sides = counts[table.first[left]], counts[table.second[left]]
     able = np.minimum(*sides) > 0

@@ -110,6 +110,6 @@ class Solution(NamedTuple):
 
     @classmethod
     def walkover(cls, task: Task, kernel: BaseKernel, width: int) -> "Solution":
-        """For a task that lacks a class, which then loses on every row."""
+        """For a task that lacks a class or a model. The lighter class then loses on every row."""
         zeros, b = np.zeros(len(task.y)), float(np.sign(task.y @ task.cost))
         return cls(zeros, zeros > 0, b, np.zeros(width) if kernel.explicit else None, zeros + b)
