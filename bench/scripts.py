@@ -26,6 +26,7 @@ from .case import OURS
 from .suites._svc import LIBRARIES
 
 _GRID = {"C": [1, 10], "kernel": ["linear", "rbf", "poly"]}
+_TUBES = {"C": [1, 10], "epsilon": [0.1, 0.2]}
 
 
 def _batches(SVC, X, y):
@@ -107,7 +108,7 @@ SCRIPTS = {
     "batches": (lambda: data.binary("letter"), _batches),
     "SVR grid": (
         lambda: data.regression("cpusmall", 6000),
-        lambda SVC, X, y: GridSearchCV(_beside(SVC, "SVR"), {"C": [1, 10], "epsilon": [0.1, 0.2]}, cv=3).fit(X, y).best_score_,
+        lambda SVC, X, y: GridSearchCV(_beside(SVC, "SVR"), _TUBES, cv=3).fit(X, y).best_score_,
     ),
     "NuSVR": (
         lambda: data.regression("california", 8000), lambda SVC, X, y: _beside(SVC, "NuSVR").fit(X, y).score(X, y),

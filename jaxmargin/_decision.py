@@ -82,4 +82,4 @@ def _scores(kernel: Any, vector: jax.Array, b: jax.Array, X: Any, X_new: jax.Arr
     # A failed lane computes on harmless values, so that it adds exactly zero to a gradient that lanes share.
     failed = faults.not_finite((vector, b))
     model = Separator(kernel.harmless(), jnp.where(failed, 0, vector), b)
-    return jnp.where(failed, jnp.nan, model.sums(DenseRows(X), DenseRows(X_new), hardware) + b[None])
+    return jnp.where(failed, jnp.nan, model.sums(DenseRows(X), DenseRows(X_new), hardware) + (b[None] if b.ndim else b))

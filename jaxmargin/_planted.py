@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ._backend import hardware, programs
+from ._backend import hardware, lanes, programs
 from ._backend.hardware import Hardware
 from ._backend.numerics import epsilon, matmul, tiny
 from ._checks import arguments, faults
@@ -37,6 +37,14 @@ def planted(
 
 @programs.jit("rows", "features", "hardware")
 def _planted(key: jax.Array, margin: jax.Array, noise: jax.Array, rows: int, features: int, hardware: Hardware) -> Any:
+    def draw_all(_: None, many: Any) -> Any:
+        at_once = hardware.side_by_side(lanes.count(many))
+        return lanes.map_lanes(lambda lane: _draw(lane[0], lane[1], lane[2], rows, features, hardware), many, at_once)
+
+    return lanes.run_sharing(draw_all, lambda _: 1, None, (key, margin, noise))
+
+
+def _draw(key: jax.Array, margin: jax.Array, noise: jax.Array, rows: int, features: int, hardware: Hardware) -> Any:
     def lengths(vectors: jax.Array) -> jax.Array:
         return jnp.maximum(jnp.linalg.norm(vectors, axis=-1), tiny(vectors) ** 0.5)
 

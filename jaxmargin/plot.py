@@ -11,6 +11,7 @@ from ._checks.status import Status
 from ._decision import decision
 from ._host.sweeps import sweep
 from ._models import Fit
+from ._online.game import Rounds, judge
 from ._online.result import PerceptronResult
 from ._svm.cross_validation import CrossValidation
 
@@ -85,9 +86,9 @@ def band(x: Any, values: Any, *, label: str | None = None, color: Any = None, ax
         raise ValueError(f"values must have an entry for each of x along its last axis, not shape {curves.shape}.")
     curves = curves.reshape(-1, len(x))[:, np.argsort(x)]
     ax, x = ax or plt.gca(), np.sort(x)
-    least, low, median, high, most = np.quantile(curves, [0, 0.25, 0.5, 0.75, 1], axis=0)
+    least, low, high, most = np.quantile(curves, [0, 0.25, 0.75, 1], axis=0, method="nearest")
     label = label or (f"median of {len(curves):,} runs" if len(curves) > 1 else "run")
-    (line,) = ax.plot(x, median, color=color, label=label)
+    (line,) = ax.plot(x, np.median(curves, axis=0), color=color, label=label)
     for ends in [(least, most), (low, high)] * (len(curves) > 1):
         ax.fill_between(x, *ends, color=line.get_color(), alpha=0.18, linewidth=0)
     ax.legend()
@@ -101,7 +102,10 @@ def _valid(runs: PerceptronResult) -> PerceptronResult:
 
 
 def _rounds_of(snapshots: PerceptronResult) -> np.ndarray:
-    return np.asarray(snapshots.rounds).reshape(-1, snapshots.lanes[-1]).max(axis=0)
+    rounds = np.asarray(snapshots.rounds).reshape(-1, snapshots.lanes[-1])
+    if (rounds != rounds[0]).any():
+        raise ValueError("These runs have their snapshots after different numbers of rounds. Draw them apart.")
+    return rounds[0]
 
 
 def mistake_curves(
@@ -115,23 +119,27 @@ def mistake_curves(
 ) -> Axes:
     """Mistakes so far against rounds, as a `band`, for online runs made with `record=True` or with `snapshots`.
 
-    `name` is that of the runs in the legend, and `label` that of the `bound`, or of the runs if there is none.
+    `name` is that of the runs in the legend, and `label` that of the `bound`, or of the runs if there is none. Of a
+    bound for each run, the largest is drawn.
     """
-    if _valid(runs).mistaken is not None:
+    # A record has a flag for the rows that were left out too.
+    by_place = _valid(runs).history is not None and not np.all(runs.history.used)  # type: ignore[union-attr]
+    if runs.mistaken is not None and not (by_place and runs.snapshots is not None):
         flags = np.asarray(runs.mistaken).reshape(-1, np.asarray(runs.mistaken).shape[-1])
         rounds = np.unique(np.linspace(0, flags.shape[1], _CURVE_POINTS).round().astype(int))
         curves = np.pad(np.add.reduceat(flags, rounds[:-1], axis=1, dtype=np.int64).cumsum(axis=1), ((0, 0), (1, 0)))
     elif runs.snapshots is not None:
         rounds, curves = _rounds_of(runs.snapshots), np.asarray(runs.snapshots.mistakes)
+        by_place = False
     else:
         raise ValueError("Mistake curves need online runs with record=True or with snapshots.")
     ax = band(rounds, curves, label=name or (label if bound is None else None), color=color, ax=ax)
-    if bound is not None and np.isfinite(bound := float(getattr(bound, "bound", bound))):
+    if bound is not None and np.isfinite(bound := float(np.max(getattr(bound, "bound", bound)))):
         text = f"{label or 'bound'}, {bound:,.0f}"
         ax.axhline(bound, color=ax.lines[-1].get_color(), linestyle="--", label=text)
         if bound > 10 * curves.max() > 0:
             ax.set_yscale("symlog", linthresh=1, linscale=0.3)
-    ax.set(xlabel="round", ylabel="mistakes")
+    ax.set(xlabel="place in the order" if by_place else "round", ylabel="mistakes")
     ax.margins(x=0)
     # Unlike a limit, this leaves room for the next call's curves.
     ax.lines[-1].sticky_edges.y.append(0)  # type: ignore[union-attr]
@@ -152,7 +160,7 @@ def error_curves(
 ) -> Axes:
     """The error on test rows against rounds, as a `band`, for online runs made with `snapshots`.
 
-    `X_train` and `using` are as in `decision`. A score of zero is an error.
+    `X_train` and `using` are as in `decision`. A tie is an error.
     """
     if (snapshots := _valid(runs).snapshots) is None:
         raise ValueError("Error curves need online runs with snapshots.")
@@ -163,7 +171,8 @@ def error_curves(
 
     def error(model: PerceptronResult) -> jax.Array:
         scores = decision(model, X_train, X_test, using=using)
-        return (scores.argmax(axis=1) != y if scores.ndim > 1 else ~(scores * y > 0)).mean()
+        truth = Rounds(None, jax.numpy.asarray(y, scores.dtype), y.astype(np.int32) if scores.ndim > 1 else None)
+        return (~(judge(truth, scores.T).margin > 0)).astype(scores.dtype).mean()
 
     models = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[axes:]), snapshots)
     errors = sweep(error, models).reshape(snapshots.lanes)

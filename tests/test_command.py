@@ -153,7 +153,8 @@ def test_a_test_file_of_any_width_is_read_from_the_same_index(capsys, tmp_path, 
 def test_words_as_labels_rows_without_any_and_refusals(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     np.savez("train.npz", X=ROWS, y=["007", "=é", "007", "=é"])
-    np.savez("test.npz", X=ROWS)
+    np.savez("test.npz", X=np.float16(ROWS))
+    np.savez("wide.npz", X=np.eye(4), y=10**16 + np.array([1, 3, 1, 3]))
     (tmp_path / "narrow").write_text("1 1:1\n")
     (tmp_path / "real").write_text("0.5 1:1\n1.5 1:2\n")
     assert main(["fit", "train.npz", "model"]) == main(["predict", "model", "test.npz", "--output", "out"]) == 0
@@ -168,6 +169,11 @@ def test_words_as_labels_rows_without_any_and_refusals(capsys, tmp_path, monkeyp
         ("predict train.npz model", "not a jaxmargin model"),
         ("predict model test.npz --output model", "would overwrite"),
         ("predict model narrow", "--first-index"),
+        ("predict model wide.npz", "has 4 columns"),
     ):
         assert main(words.split()) == 1 and cause in capsys.readouterr().err
-    assert main(["predict", "model", "narrow", "--first-index", "1"]) == 0
+    assert (
+        main(["predict", "model", "narrow", "--first-index", "1"]) == 0 and "does not know" in capsys.readouterr().err
+    )
+    assert main(["fit", "wide.npz", "model"]) == main(["predict", "model", "wide.npz"]) == 0
+    assert capsys.readouterr().out.endswith("10000000000000001\n10000000000000003\n")

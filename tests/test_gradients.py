@@ -170,7 +170,7 @@ def test_what_has_no_derivative_says_so():
     X, y = blobs(0, rows=60)
     for name, function in {
         "A Perceptron run": lambda X: jm.online_perceptron(X, y).w.sum(),
-        "best_hinge": lambda X: jm.bounds.best_hinge(X, y).bound,
+        "best bound": lambda X: jm.bounds.best_hinge(X, y).bound,
         "cross_validate": lambda X: jm.cross_validate(X, y, 2, Cs=[1.0]).dual.sum(),
     }.items():
         for derivative in (jax.grad(function), jax.jit(jax.jacfwd(function))):

@@ -159,3 +159,18 @@ def test_what_a_kernel_or_a_rule_cannot_do_is_refused():
         jm.Perceptron(kernel="rbf").fit(X, y, coef_init=X[0])
     with pytest.raises(ValueError, match="C must be positive"):
         jm.OnlinePerceptron(rule=jm.rules.PassiveAggressive(-1)).fit(X, y)
+
+
+def test_a_kernel_model_goes_on_as_it_stands():
+    X, y = integer_rows(0)
+    model = jm.Perceptron(kernel="rbf", warm_start=True).fit(X, y)
+    before = model.decision_function(X)
+    assert model.fit(X[:9], y[:9]).mistakes_ == 0
+    assert_array_equal(model.decision_function(X), before)
+    model.dual_coef_ *= 2
+    assert_allclose(model.decision_function(X) - model.intercept_, 2 * (before - model.intercept_), atol=1e-5)
+    assert_array_equal(
+        model.set_params(gamma=0.5).fit(X, y).dual_coef_, jm.Perceptron(kernel="rbf", gamma=0.5).fit(X, y).dual_coef_
+    )
+    with pytest.raises(ValueError, match="cannot change"):
+        jm.OnlinePerceptron(kernel="rbf").fit(X, y).set_params(gamma=5.0).partial_fit(X, y)

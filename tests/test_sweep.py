@@ -74,6 +74,8 @@ def test_bad_sweeps_name_their_cause():
             jm.sweep(jnp.add, *arguments)
     with pytest.raises(ValueError, match="chunk must be"):
         jm.sweep(jnp.sin, np.ones(3), chunk=0)
+    with jax.set_mesh(jax.make_mesh((1,), ("d",))), pytest.raises(ValueError, match="on a mesh"):
+        jm.sweep(jnp.sin, np.ones(3))
     for inside in (lambda x: jm.sweep(jnp.sin, x), lambda x: jm.sweep(lambda lane: lane * x, np.ones(3))):
         with pytest.raises(TypeError, match="cannot be called under jit"):
             jax.jit(inside)(np.ones(3))

@@ -9,6 +9,7 @@ DEFAULT = (
     "online",
     "projected_gradient",
     "rbf",
+    "long_rows",
     "variants",
     "untuned",
     "prediction",

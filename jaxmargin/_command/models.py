@@ -36,7 +36,11 @@ def fit(file: Path, path: Path, name: str, parameters: dict[str, Any], first_ind
         raise ValueError(f"{name} needs classes, but {file} has labels that are not whole. For a regression, use SVR.")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", jm.ConvergenceWarning)
-        model.fit(X, y)
+        try:
+            score = _score(model, y, model.fit(X, y).predict(X))
+        # What scikit-learn raises for some values that it takes on trust.
+        except (TypeError, AttributeError) as error:
+            raise ValueError(f"{name} cannot fit and predict with these parameters: {error}") from error
     if first is not None:
         model.first_index_ = first
     model.save(path)
@@ -47,7 +51,7 @@ def fit(file: Path, path: Path, name: str, parameters: dict[str, Any], first_ind
         f"{name}: {X.shape[0]:,} rows, {X.shape[1]:,} features"
         + ("" if vectors is None else f", {vectors.shape[1]:,} support vectors")
     )
-    print("training", _score(model, y, model.predict(X)))
+    print("training", score)
 
 
 def predict(path: Path, file: Path, output: Path | None, first_index: int | None) -> None:
@@ -58,11 +62,13 @@ def predict(path: Path, file: Path, output: Path | None, first_index: int | None
         raise ValueError(f"the predictions would overwrite {output}.")
     X, y, first = reading.read(file, 0, labelled=False)
     if first is not None:
-        X = _from_first_index(X, first_index, model)
+        X = _as_wide_as(model, _from_first_index(X, first_index, model))
+    elif X.shape[1] != model.n_features_in_:
+        raise ValueError(f"X in {file} has {X.shape[1]:,} columns, but the model takes {model.n_features_in_:,}.")
     with warnings.catch_warnings():
         # A file has no feature names to match.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        predicted = model.predict(_as_wide_as(model, X))
+        predicted = model.predict(X)
     lines = "".join(f"{reading.name_of(label)}\n" for label in predicted)
     if output is None:
         sys.stdout.write(lines)
@@ -104,5 +110,8 @@ def _score(model: Any, y: Any, predicted: np.ndarray) -> str:
         return f"mean squared error {mean_squared_error(y, predicted):.6g}{fitted}"
     if is_classifier(model) or (y is not None and set(y) == {-1, 1}):
         right = sum(reading.name_of(a) == reading.name_of(b) for a, b in zip(y, predicted, strict=True))
-        return f"accuracy {right / len(y):.4%} ({right:,} of {len(y):,})"
+        known = set(map(reading.name_of, getattr(model, "classes_", [-1, 1])))
+        unknown = sum(reading.name_of(label) not in known for label in y)
+        hint = f"; {unknown:,} have a label that the model does not know" * (unknown > 0)
+        return f"accuracy {right / len(y):.4%} ({right:,} of {len(y):,}){hint}"
     return f"inliers {np.mean(predicted > 0):.4%} ({np.sum(predicted > 0):,} of {len(predicted):,})"

@@ -92,12 +92,13 @@ def read(path: Path, first_index: int | None = None, *, labelled: bool = True) -
 
 
 def name_of(label: Any) -> str:
-    return f"{label:.15g}" if isinstance(label, np.number) else str(label)
+    return f"{label:.15g}" if isinstance(label, np.floating) else str(label)
 
 
 def _find(labels: np.ndarray, wanted: str) -> Any:
     try:
-        wanted = name_of(np.float64(wanted)) if labels.dtype.kind in "iuf" else wanted
+        whole = labels.dtype.kind in "iu" and wanted.lstrip("-").isdecimal()
+        wanted = str(int(wanted)) if whole else name_of(np.float64(wanted)) if labels.dtype.kind in "iuf" else wanted
         return labels[[name_of(label) for label in labels].index(wanted)]
     except ValueError:
         raise ValueError(f"there is no label {wanted}. The labels are {_listing(labels)}.") from None

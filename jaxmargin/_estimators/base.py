@@ -30,8 +30,10 @@ def warn_unless_converged(ending: Status) -> None:
     """Call from `fit`. scikit-learn's users filter its warning by class, by first words or by module: match each."""
     if ending != Status.CONVERGED:
         caller = sys._getframe(2)
+        # At C=inf this status is an error instead.
+        void = "nu is too small for two of the classes, which overlap: their best w is zero. Use a larger nu."
         warnings.warn_explicit(
-            f"Solver terminated early ({ending.name}). {ending.message}",
+            void if ending == Status.NOT_SEPARABLE else f"Solver terminated early ({ending.name}). {ending.message}",
             ConvergenceWarning,
             caller.f_code.co_filename,
             caller.f_lineno,

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 import scipy.sparse
 from sklearn.utils import check_random_state
@@ -57,14 +58,17 @@ class OnlineClassifier(LinearClassifier, WithKernel):
     def _fit(self, X: Any, y: Any, sample_weight: Any, inits: tuple[Any, Any], **limits: int) -> None:
         with self._kept_on_failure():
             rows, y = self._training_rows(X, y)
-            kernel, (classes, labels) = self._kernel_for(self._gamma_for(rows)), encode(y)
+            kept, (classes, labels) = self._kept_kernel(rows) if self.warm_start else None, encode(y)
+            kernel = kept or self._kernel_for(self._gamma_for(rows))
             if self.warm_start:
                 _refuse_without_features(kernel, "warm_start")
             if not kernel.explicit and inits[0] is not None:
                 raise ValueError("coef_init needs the linear kernel.")
             weights, class_weight = sample_weights(sample_weight, y), class_weights(self.class_weight, classes, y)
             weighted = weighted_classes(classes, labels, weights * class_weight[labels])
-            start = self._start(classes, kernel, rows.shape[1], *inits, resume=self.warm_start)
+            start = self._start(
+                classes, kernel, rows.shape[1], *inits, resume=self.warm_start and (kernel.explicit or kept is not None)
+            )
             seed = np.uint32(check_random_state(self.random_state).randint(2**31)) if self.shuffle else None
             self.classes_ = classes
             self._learn(rows, labels, weights, class_weight, kernel, start, seed=seed, **limits)
@@ -78,7 +82,6 @@ class OnlineClassifier(LinearClassifier, WithKernel):
         models, present = _models(classes), getattr(self, "coef_" if kernel.explicit else "dual_coef_", None)
         resume = resume and present is not None and np.array_equal(classes, getattr(self, "classes_", classes))
         if not kernel.explicit:
-            resume = resume and self.support_vectors_.shape[1] == width
             width = self.support_vectors_.shape[0] if resume else 0
         if resume and np.size(present) == models * width:  # type: ignore[arg-type]
             kept = self._kept_average(present) or {"w": present, "b": getattr(self, "intercept_", None)}
@@ -97,14 +100,20 @@ class OnlineClassifier(LinearClassifier, WithKernel):
         for name in _COUNTS:
             setattr(self, f"{name}_", np.zeros(_models(self.classes_), np.int64))
 
-    def _stream_kernel(self, X: Any) -> BaseKernel:
-        """A gamma that depends on the rows stays that of the first chunk."""
+    def _kept_kernel(self, X: Any) -> BaseKernel | None:
+        """The fitted one, if the parameters still name it. A gamma that came from the rows stays as it was."""
         fitted = getattr(self, "_kernel", None)
-        kernel = self._kernel_for(self._gamma_for(X) if fitted is None else 1)
-        _refuse_without_features(kernel, "partial_fit")
-        if fitted is not None and type(fitted) is not type(kernel):
+        if not isinstance(fitted, BaseKernel) or getattr(self, "support_vectors_", X).shape[1] != X.shape[1]:
+            return None
+        named = self._kernel_for(getattr(fitted, "gamma", 1) if isinstance(self.gamma, str) else self.gamma)
+        same = len({jax.tree.structure(kernel) for kernel in (named, fitted)}) == 1
+        return fitted if same and jax.tree.all(jax.tree.map(np.array_equal, named, fitted)) else None
+
+    def _stream_kernel(self, X: Any) -> BaseKernel:
+        _refuse_without_features(self._kernel_for(1), "partial_fit")
+        if (kept := self._kept_kernel(X)) is None and hasattr(self, "_kernel"):
             raise ValueError("The kernel cannot change within a stream. Call fit, or clone the model, to start anew.")
-        return fitted or kernel
+        return kept or self._kernel_for(self._gamma_for(X))
 
     def _resumed(self, kernel: BaseKernel, width: int) -> Any:
         """The runs so far."""
@@ -184,12 +193,18 @@ class OnlineClassifier(LinearClassifier, WithKernel):
         return dataclasses.replace(run, w=np.c_[start.w, run.coef[:, support]], sums=sums)
 
     def _new_scorer(self) -> Any:
-        support = np.arange(self.dual_coef_.shape[1]) if self._support is None else self._support
-        model = support, self.support_vectors_, self.dual_coef_.T
-        return scorer(self._scoring_kernel, *model, [slice(None)], None, self._dtype)
+        coef = np.array(self.dual_coef_, np.float64)
+        support = np.arange(coef.shape[1]) if self._support is None else self._support
+        return coef, scorer(
+            self._scoring_kernel, support, self.support_vectors_, coef.T, [slice(None)], None, self._dtype
+        )
 
     def _sums(self, X: Any) -> np.ndarray:
-        return self._scorer(X)[0] if hasattr(self, "_scorer") else super()._sums(X)
+        if not hasattr(self, "_scorer"):
+            return super()._sums(X)
+        if not np.array_equal(self._scorer[0], self.dual_coef_):
+            self._scorer = self._new_scorer()
+        return self._scorer[1](X)[0]
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The score of each row: one for two classes, otherwise one per class. A class without weight comes last."""

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_scalar
 
+from .. import rules
 from .._svm.formulations import LOSSES
 from .._svm.plan import METHODS
-from ..rules import BaseRule
 
 
 class _Allowed(NamedTuple):
@@ -46,7 +46,7 @@ _ALLOWED = {
     "penalty": _Allowed(words=("l2", "l1")),
     "probability": _Allowed((bool, np.bool_), ("deprecated",)),
     "random_state": _Allowed((Integral, np.random.RandomState, _NONE), least=0),
-    "rule": _Allowed((BaseRule, _NONE)),
+    "rule": _Allowed((rules.Perceptron, rules.PassiveAggressive, rules.Rule, _NONE)),
     "scoring": _Allowed((str, Callable, _NONE)),
     "solver": _Allowed(words=("auto", *METHODS)),
     "tol": _Allowed((Real, _NONE)),

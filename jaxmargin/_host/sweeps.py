@@ -29,10 +29,10 @@ def sweep(fn: Callable[..., Any], *args: Any, chunk: int | None = None, progress
     (100, 3)
 
     Args:
-        fn: Any function that `jit` and `vmap` take. It is traced once, and arrays that it closes over are shared.
+        fn: Any function that `jit` and `vmap` take. It is traced once. Arrays that it closes over are shared.
         args: Arrays, or pytrees of them, whose leading axis has an entry for each lane.
-        chunk: The most lanes in one call, which bounds the memory and the wait for Ctrl-C. The default is about the
-            square root of their number on a CPU, and up to 16,384 on an accelerator.
+        chunk: The most lanes in one call, which bounds the memory and the wait for Ctrl-C. The default is four times
+            the square root of their number on a CPU, and 16,384 on an accelerator.
         progress: Whether to show a bar. By default one appears on a terminal, after five seconds.
     """
     programs.refuse_if_forked()
@@ -55,6 +55,12 @@ def sweep(fn: Callable[..., Any], *args: Any, chunk: int | None = None, progress
     with hardware.in_sweep():
         traced = jax.make_jaxpr(mapped)(*(part[members[0]] for part in lanes.data))
     _refuse_traced(traced.consts)
+    if not jax.sharding.get_abstract_mesh().empty or any(
+        var.aval.sharding.mesh.explicit_axes for var in traced.jaxpr.constvars
+    ):
+        raise ValueError(
+            "sweep places its own chunks, so it cannot run on a mesh. There, jax.vmap splits sharded lanes."
+        )
     idle: queue.SimpleQueue[Callable[..., Any]] = queue.SimpleQueue()
     workers = _workers()[: len(members)]
     ready = {device: _placed(traced, device) for device in set(workers)}
@@ -84,9 +90,10 @@ def _workers() -> list[jax.Device]:
 def chunks(count: int, most: int | None) -> np.ndarray:
     """The lanes of each call. They are equally many, filled up with repeats, so that all share one program."""
     workers = _workers()
-    most = most or (math.isqrt(count) if workers[0].platform == "cpu" else _ACCELERATOR_LANES)
+    most = most or (math.isqrt(16 * count) if workers[0].platform == "cpu" else _ACCELERATOR_LANES)
     size = tiles_in(count, round_up(tiles_in(count, most), len(workers)))
-    return np.minimum(np.arange(round_up(count, size)), count - 1).reshape(-1, size)
+    # Dealt out in turn, since neighbours often cost alike.
+    return np.minimum(np.arange(round_up(count, size)), count - 1).reshape(size, -1).T
 
 
 def joined(run: Callable[[np.ndarray], Any], members: np.ndarray, count: int, verbose: Any, workers: Any = None) -> Any:
@@ -99,7 +106,9 @@ def joined(run: Callable[[np.ndarray], Any], members: np.ndarray, count: int, ve
 
     with Progress("sweep", count, verbose) as progress:
         parts = progress.map(run_and_show, list(members), threads=workers)
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
+    return jax.tree.map(
+        lambda *pieces: np.stack(pieces, axis=1).reshape(members.size, *pieces[0].shape[1:])[:count], *parts
+    )
 
 
 def _refuse_traced(values: Any) -> None:

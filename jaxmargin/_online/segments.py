@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from .._backend import indexing, lanes, loops
+from .._backend import fusing, indexing, lanes, loops
 from .game import Model, Played, Rounds
 
 # A running total over a whole list is slow on a CPU, so one is taken over lines of this many places, and within a few.
@@ -83,7 +83,9 @@ def through(values: jax.Array, ends: jax.Array, reduce: Callable[..., jax.Array]
         return reduce(jnp.where(inside, lines, jnp.zeros((), lines.dtype)), axis=1)
 
     if len(ends) == 1:
-        return before(values[None], ends)
+        # In one pass, without storing what is reduced.
+        inside = jnp.where(jnp.arange(len(values), dtype=jnp.int32) < ends[0], values, jnp.zeros((), values.dtype))
+        return (fusing.tallies if reduce is count else fusing.maxima)(inside)[0][None]
     lines = indexing.pad_rows(values, _LINE).reshape(-1, _LINE)
     whole, rest = before(reduce(lines, axis=1)[None], ends // _LINE), indexing.take(lines, ends // _LINE)
     return reduce(jnp.stack([whole, before(rest, ends % _LINE)]), axis=0)

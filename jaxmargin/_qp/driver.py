@@ -117,7 +117,7 @@ def _audit(space: Any, problem: Problem, state: State) -> State:
     endings = {
         Status.INVALID_INPUT: broken | (problem.hard & ~audit.definite),
         Status.CONVERGED: converged,
-        Status.NOT_SEPARABLE: audit.unbounded | problem.is_void(error),
+        Status.NOT_SEPARABLE: audit.unbounded | problem.is_void(violation, error),
         Status.STALLED: (strikes >= _PATIENCE)
         | (state.arrived & lost_in_rounding & (error > tol) & (not problem.hard)),
         # A method that can hand over says that it has arrived once it sees that its steps will not be enough.

@@ -9,7 +9,7 @@ For a classifier, `coef` is α·y and `linear` is y. `scores` always means K coe
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import jax
@@ -140,8 +140,8 @@ class Problem:
         """`tol`, as it is compared with scores."""
         return self.tol
 
-    def is_void(self, error: jax.Array) -> Any:
-        """Whether a certificate's `error` shows that there is no `unit` to rescale by."""
+    def is_void(self, violation: jax.Array, error: jax.Array) -> Any:
+        """Whether a certificate shows that there is no `unit` to rescale by."""
         return False
 
     def urgencies(self, coef: jax.Array, scores: jax.Array, middle: jax.Array) -> list[jax.Array]:
@@ -244,9 +244,14 @@ class Problem:
         if not self.bias or self.hard or self.ridge is not None:
             return coef, 0
         nearest = jnp.where(self.upper - coef < coef - self.lower, self.upper, self.lower)
-        dust, mass = self.shards.combine(fusing.tallies(jnp.abs(nearest - coef), jnp.abs(coef)))
+        dust, mass = self._rough_sums(jnp.abs(nearest - coef), jnp.abs(coef))
         vertex = (dust <= 8 * epsilon(coef) * mass) & (dust * largest_value <= self.tol / 100)
-        return fusing.once((jnp.where(vertex, nearest, coef), jnp.where(vertex, dust * largest_value, 0)))
+        moved = jnp.sum(jnp.where(vertex, dust * largest_value, 0))
+        return fusing.once((jnp.where(self.for_each(vertex), nearest, coef), moved))
+
+    def _rough_sums(self, *values: jax.Array) -> Sequence[jax.Array]:
+        """Over each group."""
+        return self.shards.combine(fusing.tallies(*values))
 
     def aimed(self, diagonal: jax.Array) -> Self:
         """With the `aim` that suits a kernel with this diagonal."""

@@ -38,6 +38,9 @@ class WithTotals(Problem):
     def _sums(self, values: jax.Array) -> jax.Array:
         return jnp.stack(self.shards.sums(*self._within(values)))
 
+    def _rough_sums(self, *values: jax.Array) -> list[jax.Array]:
+        return list(map(self._sums, values))
+
     def _maxima(self, *values: jax.Array) -> jax.Array:
         found = self.shards.maxima(*(part for whole in values for part in self._within(whole, -jnp.inf)))
         return jnp.stack(found).reshape(len(values), -1)
@@ -65,8 +68,9 @@ class WithTotals(Problem):
         strain = self.strain(coef, scores)
         return self.tol * self.unit(strain.middle, strain.violation)
 
-    def is_void(self, error: jax.Array) -> Any:
-        return self.rescaled & (error > 0.25)
+    def is_void(self, violation: jax.Array, error: jax.Array) -> Any:
+        # A violation of 1 has hidden the spread, and will not fall much further if it is near its own rounding.
+        return self.rescaled & (error > jnp.where(violation >= 1, 1 / 64, 1 / 4))
 
     def zero_multipliers(self) -> jax.Array:
         return jnp.zeros(len(self.totals), self.linear.dtype)

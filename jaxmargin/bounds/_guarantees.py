@@ -86,6 +86,8 @@ def generalization(
         rho: The margin at which to measure the loss. By default, the best of the fit's own and a fine grid.
         where: A mask of the rows to use.
     """
+    if getattr(fit, "problem", "svm") in ("svr", "nu_svr", "one_class_svm"):
+        raise ValueError(f"generalization is for a classifier, not for a fit of {fit.problem}.")
     X, y = arguments.examples(X, y)
     used, u = arguments.mask(where, len(y)), _models.given(fit, X, "fit")
     measures = measure(X, y, u, used, getattr(fit, "bias", None), hardware.current())
