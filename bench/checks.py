@@ -30,8 +30,12 @@ def converged(model: Any) -> bool:
     return not np.any(np.asarray(getattr(model, "status_", getattr(model, "status", 0))))
 
 
+def gamma_of(model: Any, X: Any) -> float:
+    return 1 / (X.shape[1] * X.var(dtype=np.float64)) if model.gamma == "scale" else model.gamma
+
+
 def svc_dual(X: Any, y: Any, model: Any) -> float:
-    parameters = {"gamma": model.gamma, "degree": model.degree, "coef0": model.coef0, "filter_params": True}
+    parameters = {"gamma": gamma_of(model, X), "degree": model.degree, "coef0": model.coef0, "filter_params": True}
     return dual(X[model.support_], model.dual_coef_, model.kernel, **parameters) if converged(model) else np.nan
 
 

@@ -30,6 +30,7 @@ def test_docstring_examples(name):
 def test_page_examples(page, tmp_path, monkeypatch):
     """A page's examples run as one program, and assert what the page claims."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("JAXMARGIN_DATA", raising=False)
     program = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
     with jax.numpy_rank_promotion("allow"):
         exec(compile(program, page.name, "exec"), {})

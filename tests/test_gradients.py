@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from reference import blobs
 
 import jaxmargin as jm
+from jaxmargin._backend.numerics import matmul
 from jaxmargin._qp import free_block
 
 pytestmark = [pytest.mark.device, pytest.mark.usefixtures("x64")]
@@ -187,3 +188,12 @@ def test_a_run_may_stand_beside_a_gradient():
 
     slope, run = jax.grad(loss, has_aux=True)(X)
     assert_allclose(slope, np.tile(run.w, (60, 1)))
+
+
+def test_a_product_with_one_vector_under_every_transformation():
+    X, w = np.random.default_rng(0).normal(size=(4096, 17)), np.arange(34.0).reshape(2, 17)
+    assert_allclose(jax.jit(matmul)(X, w[0]), X @ w[0])
+    assert_allclose(jax.vmap(matmul, (0, None))(w @ X.T, X), w @ X.T @ X)
+    slopes = jax.vmap(jax.grad(lambda X, w: matmul(X, w).sum(), (0, 1)), (None, 0))(X, w)
+    assert_allclose(slopes[0][:, 5], w)
+    assert_allclose(slopes[1][1], X.sum(axis=0))

@@ -366,3 +366,12 @@ def test_svccv_in_float32_on_many_working_sets_keeps_its_state_on_the_device(mon
     assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], atol=2e-4)
     narrow = [start for dtype, start, *_ in seen if dtype == np.float32]
     assert len(narrow) == 6 and sum(isinstance(start.alpha, jax.Array) for start in narrow) == 4
+
+
+@pytest.mark.parametrize("cache_size", [200, 2])
+def test_long_rows_with_many_free_support_vectors(cache_size):
+    X, y = blobs(0, rows=1700, width=520, distance=3)
+    ours = jm.SVC(C=10, cache_size=cache_size).fit(np.float32(X), y)
+    K, coef = rbf(X, X[ours.support_], ours.gamma_), np.zeros(1700)
+    coef[ours.support_] = ours.dual_coef_[0]
+    assert len(ours.support_) > 1000 and violation_of(K @ ours.dual_coef_[0], y, np.abs(coef), 10) <= 1e-3

@@ -26,7 +26,7 @@ def _objective(X, y, model):
         gain -= model.epsilon * np.abs(coef).sum()
     elif type(model).__name__ != "NuSVR":
         coef, gain = coef * model.nu * len(X) / np.abs(coef).sum(), 0
-    return gain - checks.squared_norm(vectors, coef, gamma=1 / (X.shape[1] * X.var(dtype=np.float64))) / 2
+    return gain - checks.squared_norm(vectors, coef, gamma=checks.gamma_of(model, X)) / 2
 
 
 def _case(name, source, load, **parameters):

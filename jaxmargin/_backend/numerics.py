@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_batching import custom_vmap
 
 from . import indexing
 
@@ -19,16 +20,39 @@ def _is_short(length: Any) -> bool:
     return isinstance(length, int) and length < 8
 
 
+def _plain(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.matmul(a, b, precision=PRECISION)
+
+
+@jax.custom_jvp
+@custom_vmap
+def _by_reduction(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Of a matrix and a vector. Under `vmap` and `grad` it is a product again."""
+    return jnp.sum(a[:, None] * b, axis=0) if a.ndim == 1 else jnp.sum(a * b[None, :], axis=1)
+
+
+@_by_reduction.fun.def_vmap  # type: ignore[attr-defined]
+def _batched(size: int, batched: list[bool], a: jax.Array, b: jax.Array) -> tuple[jax.Array, bool]:
+    return jax.vmap(_plain, [0 if flag else None for flag in batched])(a, b), True
+
+
+_by_reduction.defjvps(lambda change, _, a, b: _plain(change, b), lambda change, _, a, b: _plain(a, change))
+
+
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
     if _SLOW_WITH_ONE_VECTOR and a.ndim == b.ndim == 2 and b.shape[1] == 1:
         return matmul(a, b[:, 0])[:, None]
     # From JAX 0.11 a CPU takes a product with one vector entry by entry, ten times slower than with two.
     if _SLOW_WITH_ONE_VECTOR and a.ndim + b.ndim == 3 and jax.default_backend() == "cpu":
-        if a.ndim == 1 and not _is_short(b.shape[1]):
-            return jnp.matmul(jnp.pad(a[None], ((0, 1), (0, 0))), b, precision=PRECISION)[0]
-        if b.ndim == 1 and not _is_short(len(b)):
-            return jnp.matmul(a, jnp.pad(b[:, None], ((0, 0), (0, 1))), precision=PRECISION)[:, 0]
-    return jnp.matmul(a, b, precision=PRECISION)
+        rows, width = (a if b.ndim == 1 else b).shape
+        # Even with two it is slow on rows that do not fill its registers.
+        if isinstance(rows * width, int) and width > 16 and width % 8 and rows >= 4096:
+            return _by_reduction(a, b)
+        if a.ndim == 1 and not _is_short(width):
+            return _plain(jnp.pad(a[None], ((0, 1), (0, 0))), b)[0]
+        if b.ndim == 1 and not _is_short(width):
+            return _plain(a, jnp.pad(b[:, None], ((0, 0), (0, 1))))[:, 0]
+    return _plain(a, b)
 
 
 def inner(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from .._checks.status import Status
-from .._host import packing
+from .._host import packing, survey
 from .._host.tasks import Request
 from .parameters import OF_SVMS
 from .with_kernel import WithKernel
@@ -48,9 +48,7 @@ class Machine(WithKernel):
         self._keep_kernel(request.kernel, given)
         self.shape_fit_ = getattr(given, "shape", rows.shape[:1]) if self._host_kernel else rows.shape
         self.support_ = support.astype(np.int32)
-        self.support_vectors_ = (
-            rows[support].astype(np.float64, copy=False) if request.kernel.takes_features else np.empty((0, 0))
-        )
+        self.support_vectors_ = survey.in_float64(rows, support) if request.kernel.takes_features else np.empty((0, 0))
         self.dual_coef_ = type(rows)(coef) if scipy.sparse.issparse(rows) else coef
         self.status_, self.gap_ = Status(status), float(gap)
         self.fit_status_ = int(self.status_ != Status.CONVERGED)

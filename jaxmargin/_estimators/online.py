@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from .. import rules
 from .._backend.indexing import tiles_in
 from .._checks.status import Status
-from .._host import runs
+from .._host import runs, survey
 from .._host.progress import Progress
 from .._host.scoring import scorer
 from .._matrices.kernels import BaseKernel
@@ -180,7 +180,7 @@ class OnlineClassifier(LinearClassifier, WithKernel):
     def _joined(self, X: Any, kernel: BaseKernel, start: Any, run: Any) -> PerceptronResult:
         """The run on the earlier support vectors and its own, which are then kept."""
         support = np.flatnonzero(run.coef.any(axis=0) | (run.sums is not None and run.sums[0].any(axis=0)))
-        vectors = X[support].astype(np.float64) if kernel.takes_features else np.empty((0, 0))
+        vectors = survey.in_float64(X, support) if kernel.takes_features else np.empty((0, 0))
         if start.w.size:
             sparse = any(map(scipy.sparse.issparse, parts := [self.support_vectors_, vectors]))
             vectors = (

@@ -22,8 +22,19 @@ def widened(X: np.ndarray, least_rows: int = 1) -> Iterator[np.ndarray]:
     return (X[start : start + size].astype(np.float64, copy=False) for start in range(0, len(X), size))
 
 
+def in_float64(X: Any, rows: np.ndarray) -> Any:
+    """`X[rows]`, without a copy in its own dtype on the way."""
+    if scipy.sparse.issparse(X) or X.dtype == np.float64:
+        return X[rows].astype(np.float64, copy=False)
+    chosen, size = np.empty((len(rows), X.shape[1])), max(2**16 // X.shape[1], 1)
+    for start in range(0, len(rows), size):
+        chosen[start : start + size] = X[rows[start : start + size]]
+    return chosen
+
+
 def sample_of(X: Any) -> Any:
-    return X[:: max(1, X.shape[0] // _SAMPLE_ROWS)]
+    rows = _SAMPLE_ROWS if scipy.sparse.issparse(X) else min(max(2**19 // X.shape[1], 32), _SAMPLE_ROWS)
+    return X[:: max(1, X.shape[0] // rows)]
 
 
 def density(X: Any) -> float:
@@ -38,8 +49,12 @@ def variance(X: Any) -> float:
         if scipy.sparse.issparse(X):
             X = X.astype(np.float64, copy=False)
             return X.multiply(X).mean() - X.mean() ** 2
-        mean = X.mean(dtype=np.float64)
-        return sum(np.square(block - mean).sum() for block in widened(X)) / X.size
+        # In one pass, about a guess at the mean.
+        guess, sums = sample_of(X).mean(dtype=np.float64), np.zeros(2)
+        for block in widened(X):
+            moved = (block - guess).ravel()
+            sums += moved.sum(), np.einsum("i,i", moved, moved)
+        return sums[1] / X.size - (sums[0] / X.size) ** 2
 
 
 def has_far_column(X: Any) -> bool:

@@ -13,6 +13,7 @@ from .gram import Gram
 
 # A variable that went straight to a bound seldom moves again. Its row is worth writing only at this cost.
 _DEAR_ENTRY = 300
+_DEARER_THAN_A_GATHER = 512
 # Multiply-adds, with 64 for an exponential, under which computing a row again beats keeping track of it.
 _CHEAP_ROW = 2**18
 # The order in which a working set is listed, from last to first.
@@ -33,7 +34,7 @@ def _rows_per_slot(gram: Gram) -> int:
     return 4 if gram.entry_cost > 32 else 6
 
 
-def slots_for(gram: Gram, memory: int) -> int:
+def slots_for(gram: Gram, memory: int, *, unwritten: bool) -> int:
     """How many rows are worth keeping. Fresh memory costs as much per entry as a kernel on 100 features."""
     if not gram.worth_caching or gram.size * (gram.entry_cost + 64) <= _CHEAP_ROW:
         return 0
@@ -41,18 +42,22 @@ def slots_for(gram: Gram, memory: int) -> int:
     whole, cost = gram.size * row_bytes, gram.entry_cost
     # Up to a share of the rows, which is larger where a miss is dearer and the whole is small.
     share = max(whole // _rows_per_slot(gram), min(whole * 2 // 5, cost * 2**17), 2**24)
-    slots = min(min(memory, share, max(2**29, cost * 2**22)) // row_bytes, gram.size)
+    share = min(share, max(2**29, cost * 2**22))
+    if gram.has_long_rows:
+        # Any row may be wanted again and again. Unless it is `unwritten`, room costs even if it is never used.
+        share = whole if unwritten else max(share, whole // 2)
+    slots = min(min(memory, share) // row_bytes, gram.size)
     return slots if slots >= gram.tile_rows else 0
 
 
 def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
     rows, dtype = gram.diagonal.shape[0], gram.diagonal.dtype
     shape = slots * rows // gram.tile_columns, gram.tile_columns
-    most = slots if gram.live_tiles is None else min(4 * slots, rows // 2)
+    most = slots if gram.live_tiles is None else min(4 * slots, rows if gram.has_long_rows else rows // 2)
     values = Unwritten(shape, dtype) if unwritten else jnp.zeros(shape, dtype)
     owner = jnp.full(max(most, slots), gram.size, jnp.int32)
     room = shape[0] // _tiles(gram)
-    if gram.live_tiles is not None and shape[0] * shape[1] * dtype.itemsize > REUSED_BYTES:
+    if gram.live_tiles is not None and not gram.has_long_rows and shape[0] * shape[1] * dtype.itemsize > REUSED_BYTES:
         room = jnp.minimum(room, gram.live_tiles * gram.tile_columns // _rows_per_slot(gram))
     usable = jnp.arange(len(owner), dtype=jnp.int32) < room
     return RowCache(values, owner, jnp.where(usable, jnp.float32(jnp.inf), -jnp.inf), jnp.zeros(rows, jnp.int32))
@@ -60,6 +65,27 @@ def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
 
 def _tiles(gram: Gram) -> Any:
     return 1 if gram.live_tiles is None else gram.live_tiles
+
+
+def block(gram: Gram, cache: RowCache, ids: jax.Array) -> jax.Array:
+    """`gram.block`. Where values are dear, those of cached rows are read instead."""
+    if not gram.has_long_rows or gram.entry_cost < _DEARER_THAN_A_GATHER or gram.shards.axis_name is not None:
+        return gram.block(ids)
+    held, real, size = indexing.take(cache.slot_of, ids), ids < gram.size, len(ids) // 4
+    hit = real & (indexing.take(cache.owner, held) == ids)
+    lines, tiles, places = fusing.once((held * _tiles(gram), ids // gram.tile_columns, ids % gram.tile_columns))
+    values = cache.values.at[lines[:, None] + tiles[None, :], places[None, :]].get(
+        mode="clip", wrap_negative_indices=False
+    )
+    missing, count = gram.hardware.compact(real & ~hit, size)
+
+    def compute(index: jax.Array, values: jax.Array) -> jax.Array:
+        some = indexing.tile(missing, index, size)
+        return UNSHARDED.put(
+            values, some, gram.block(indexing.take(ids, jnp.where(some < len(ids), some, some[0])), ids)
+        )
+
+    return loops.fori_loop(indexing.tiles_in(count, size), compute, jnp.where(hit[:, None] & real[None, :], values, 0))
 
 
 def add_product(

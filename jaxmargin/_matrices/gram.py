@@ -89,6 +89,9 @@ class Gram:
         """The matrix without the lines that this one repeats on purpose."""
         return self
 
+    def distinct_ids(self, ids: jax.Array) -> jax.Array:
+        return ids
+
     def on_distinct_rows(
         self,
         add: Callable[..., Any],
@@ -104,7 +107,7 @@ class Gram:
     @property
     def tile_rows(self) -> int:
         """How many rows to handle at once: a power of two."""
-        if self.live_tiles is not None:
+        if self.live_tiles is not None or (self.hardware.visits_rows and self.has_long_rows):
             return 128
         fitting = self.hardware.tile_bytes // (self.diagonal.shape[0] * self.diagonal.dtype.itemsize)
         # Long rows need a wide tile to repay reading all of X.
@@ -120,6 +123,11 @@ class Gram:
     def entry_cost(self) -> int:
         """Roughly the multiply-adds, at the speed of a matrix product, that one entry of a block takes."""
         raise NotImplementedError
+
+    @property
+    def has_long_rows(self) -> bool:
+        """Whether computing a value costs several times what keeping it would."""
+        return False
 
     @property
     def working_set(self) -> int:

@@ -36,6 +36,10 @@ class OfPairs(Gram):
     def entry_cost(self) -> int:
         return 10 * self.X.product_cost
 
+    @property
+    def has_long_rows(self) -> bool:
+        return self.entry_cost >= (300 if self.X.dense else 2000)
+
     def _side(self, ids: jax.Array | None, shards: Shards = UNSHARDED) -> _Side:
         return _Side(self._named(ids, shards), self.X.chosen(ids, shards))
 

@@ -84,6 +84,9 @@ class Repeated(Gram):
     def working_set(self) -> int:
         return self.inner.working_set
 
+    def distinct_ids(self, ids: jax.Array) -> jax.Array:
+        return ids // self.copies
+
     def block(self, ids: jax.Array, others: jax.Array | None = None) -> jax.Array:
         return self.inner.block(ids // self.copies, None if others is None else others // self.copies)
 

@@ -80,9 +80,10 @@ def _is_whole(gram: Gram) -> bool:
 
 def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     inner = gram.of_rows
-    slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram.distinct, problem.plan.memory)
+    memory, unwritten = problem.plan.memory, problem.plan.staged
+    slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram.distinct, memory, unwritten=unwritten)
     kept = jnp.full(inner.working_set // 2, inner.size, jnp.int32)
-    rows = cache.empty(gram.distinct, slots, unwritten=problem.plan.staged) if slots else None
+    rows = cache.empty(gram.distinct, slots, unwritten=unwritten) if slots else None
     work = Work(kept, rows, problem.zero_multipliers(), jnp.int32(0) if problem.plan.hands_over else None)
     return gram_methods.first_point(gram, problem, init, work)
 
@@ -126,7 +127,11 @@ def _round(variables: Gram, problem: Problem, point: Point, target: jax.Array) -
         ids, block = jnp.arange(size, dtype=jnp.int32), gram.whole(size)
     else:
         ids = _choose(gram, problem, point)
-        block = gram.block(ids)
+        block = (
+            gram.block(ids)
+            if point.work.rows is None
+            else cache.block(gram.distinct, point.work.rows, gram.distinct_ids(ids))
+        )
     part, (scores, coef, diagonal, reach) = problem.restricted(
         ids, point.scores, point.coef, variables.diagonal, variables.rounding.reach
     )
