@@ -151,8 +151,9 @@ def max_margin(
     >>> jm.Status(int(jm.max_margin([[0.0], [1.0], [3.0]], [-1, 1, -1]).status)).name
     'NOT_SEPARABLE'
 
-    A margin is never denied above this share of the radius: 2.5e-5 in float32 and 4e-11 in float64 with the
-    "newton" solver, and 1.4e-3 and 6e-8 with the others. Just above that, the answer may be `STALLED`.
+    A margin too thin for the dtype may be reported as `NOT_SEPARABLE`. As a share of the radius, that is under 2.5e-5
+    in float32 and 4e-11 in float64 with the "newton" solver, and under 1.4e-3 and 6e-8 with the others. One just
+    above that may be `STALLED`.
 
     `where` masks the rows to use. The other arguments are those of `svm`.
     """

@@ -1,5 +1,6 @@
 """Data with a known margin."""
 
+import functools
 import operator
 from typing import Any
 
@@ -39,7 +40,9 @@ def planted(
 def _planted(key: jax.Array, margin: jax.Array, noise: jax.Array, rows: int, features: int, hardware: Hardware) -> Any:
     def draw_all(_: None, many: Any) -> Any:
         at_once = hardware.side_by_side(lanes.count(many))
-        return lanes.map_lanes(lambda lane: _draw(lane[0], lane[1], lane[2], rows, features, hardware), many, at_once)
+        return lanes.each(
+            functools.partial(_draw, rows=rows, features=features, hardware=hardware), *many, at_once=at_once
+        )
 
     return lanes.run_sharing(draw_all, lambda _: 1, None, (key, margin, noise))
 

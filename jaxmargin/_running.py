@@ -17,9 +17,9 @@ from ._host import sizes
 from ._matrices import kernels
 from ._matrices.kernels import LINEAR, BaseKernel
 from ._matrices.rows import DenseRows
-from ._online import epochs as epoch_loop
-from ._online.epochs import UNLIMITED, RunLane, RunPlan
+from ._online import runs
 from ._online.orders import Rectangle
+from ._online.plan import UNLIMITED, RunLane, RunPlan
 from ._online.result import PerceptronResult
 
 # Up to here, padding a copy of X costs far less than compiling for its shape.
@@ -39,7 +39,7 @@ def _run(X: Any, kernel: BaseKernel, lane: RunLane, plan: RunPlan) -> tuple[Perc
     kernel = kernels.checked(kernel, X)
     if kernel.explicit and not plan.record and X.size <= _COPIED_ENTRIES and programs.host_can_run((X, lane)):
         X, lane = _in_size_class(np.asarray(X), lane)
-    result, fault = epoch_loop.run(DenseRows(X), kernel, lane, plan)
+    result, fault = runs.run(DenseRows(X), kernel, lane, plan)
     # The run sees a bad row only as a bad score. Telling that from an overflow takes a pass over X.
     if not faults.is_traced((result, fault)) and int(fault) == Fault.OVERFLOW:
         broken = ~DenseRows(X).finite() & lane.where & (lane.weights > 0)

@@ -73,6 +73,10 @@ def online(X: jax.Array, y: jax.Array, key: jax.Array) -> jm.PerceptronResult:
     return jm.online_perceptron(X, y, key=key)
 
 
+def aggressive(X: jax.Array, y: jax.Array, key: jax.Array, C: jax.Array) -> jm.PerceptronResult:
+    return jm.online(X, y, jm.rules.PassiveAggressive(C), key=key, bias=True, snapshots=[10, 1000])
+
+
 def head_loss(rows: Any) -> Any:
     head = jm.multiclass_svm(rows[:25], jnp.arange(25) % 5, 5, C=0.1)
     return jax.nn.log_softmax(jm.decision(head, None, rows[25:]))[:, 0].mean()
@@ -101,8 +105,12 @@ def calls() -> dict[str, tuple[Any, ...]]:
         "few_shot": (jax.vmap(jax.grad(head_loss)), floats(256, 100, 784)),
         "multiclass": (lambda X, y, gamma: jm.multiclass_svm(X, y, 10, kernel=jm.RBF(gamma)), *small, gamma),
         "squared_hinge": (lambda X, y: jm.svm(X, y, loss="squared_hinge"), *a9a),
+        "svr": (lambda X, y, gamma: jm.svr(X, y, kernel=jm.RBF(gamma)), *a9a, gamma),
+        "nu_svm": (lambda X, y, gamma: jm.nu_svm(X, y, nu=0.4, kernel=jm.RBF(gamma)), *a9a, gamma),
         "decision": (jm.decision, jax.eval_shape(rbf, *a9a, C, gamma), a9a[0], new[0]),
         "many_runs": (jax.vmap(online, (None, None, 0)), *a9a, keys),
+        "rules": (jax.vmap(aggressive, (None, None, 0, 0)), *a9a, keys, floats(16_384)),
+        "few_rules": (jax.vmap(aggressive, (None, None, None, 0)), *a9a, jax.ShapeDtypeStruct((), keys.dtype), Cs),
         "one_run": (online, *a9a, jax.ShapeDtypeStruct((), keys.dtype)),
         "kernel_perceptron": (lambda X, y, gamma: jm.perceptron(X, y, kernel=jm.RBF(gamma)), *a9a, gamma),
     }

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, integer_rows
 
 import jaxmargin as jm
-from jaxmargin._host import sweeps
+from jaxmargin._host import closures, sweeps
 
 pytestmark = pytest.mark.device
 KEYS = jax.random.split(jax.random.key(0), 7)
@@ -46,9 +46,9 @@ def test_a_new_lambda_compiles_nothing_and_sees_new_data(x64):
         return jm.sweep(lambda value: (value + 0.1) ** power * factors, np.arange(4.0))
 
     scaled(np.ones(3), 2)
-    before = sweeps._compiled.cache_info().misses
+    before = closures._compiled.cache_info().misses
     assert_array_equal(scaled(np.arange(3.0), 2), np.outer((np.arange(4) + 0.1) ** 2, np.arange(3)))
-    assert sweeps._compiled.cache_info().misses == before
+    assert closures._compiled.cache_info().misses == before
     assert_allclose(scaled(np.ones(3), 3)[:, 0], (np.arange(4) + 0.1) ** 3, rtol=1e-14)
     assert [jm.sweep(lambda value, shift=shift: value + shift, np.zeros(1))[0] for shift in (1.0, 2.0)] == [1, 2]
 

@@ -143,9 +143,11 @@ def test_the_ends_of_nu():
         fitted("nu_svm", nu=0.7, kernel=KERNEL)
     most = fitted("nu_svm", nu=2 / 3, kernel=KERNEL)
     assert most.ok and abs((LABELS * jm.decision(most, X, X))[LABELS > 0].max() - 1) < 1e-3
-    for solver in ("newton", "working_set"):
+    # The witness is as good as the manual promises for `max_margin`.
+    for solver, thinnest in ("newton", 2.5e-5), ("working_set", 1.4e-3):
         void = fitted("nu_svm", nu=0.05, solver=solver)
-        assert void.status == jm.Status.NOT_SEPARABLE and np.isnan(void.b) and np.abs(void.coef @ X).max() < 1e-4
+        assert void.status == jm.Status.NOT_SEPARABLE and np.isnan(void.b)
+        assert np.linalg.norm(void.coef @ X) / 2 < thinnest * np.linalg.norm(X, axis=1).max()
         assert_allclose([void.alpha[LABELS > 0].sum(), void.alpha[LABELS < 0].sum()], 1, rtol=1e-4)
 
 

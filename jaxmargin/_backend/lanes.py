@@ -60,6 +60,11 @@ def map_lanes(function: Callable[[Any], Any], lanes: Any, at_once: int) -> Any:
     return jax.tree.map(lambda leaf: leaf.reshape(members.size, *leaf.shape[2:])[:size], results)
 
 
+def each(function: Callable[..., Any], *lists: Any, at_once: int) -> Any:
+    """`map_lanes`, with a list for each argument."""
+    return map_lanes(lambda lane: function(*lane), lists, at_once)
+
+
 def run_sharing(run: Callable[[Any, Any], Any], at_once: Callable[[int], int], shared: Any, lane: Any) -> Any:
     """`run(shared, lanes)` on one lane, such that `vmap` adds lanes to the list instead of batching `run`.
 

@@ -9,6 +9,7 @@ import scipy.sparse
 from .._backend.indexing import tiles_in
 from .fits import Workspace
 from .progress import Progress
+from .sizes import equal_groups
 from .tasks import Request, Solution, Task
 
 
@@ -29,8 +30,8 @@ def solve(X: Any, task: Callable[[int], Task], count: int, request: Request, pro
         found = workspace.solve([task(k) for k in group])
         return [solution._replace(coef=nothing, free=nothing, scores=nothing) for solution in found]
 
-    # An even number of equal groups, filled up with repeats, share compiled code and keep two threads busy.
+    # An even number of groups keeps two threads busy.
     groups = tiles_in(count, request.side_by_side(*X.shape, own_rows=False))
     groups = min(groups + groups % 2, count) if request.packing.device(np.float32).platform == "cpu" else groups
-    members = np.resize(np.arange(count), (groups, tiles_in(count, groups)))
+    members = equal_groups(np.arange(count), groups)
     return [solution for group in progress.map(solve_group, list(members)) for solution in group][:count]

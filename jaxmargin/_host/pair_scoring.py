@@ -1,6 +1,7 @@
 """The scores of new rows for every pair of classes. A support vector's kernel values serve all its pairs."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -27,7 +28,7 @@ class PairScorer:
 
     def __call__(self, X: Any) -> Iterator[np.ndarray]:
         """Scores without b, (rows, pairs), for a few rows at a time."""
-        size = 1 << max(_SCORES_AT_ONCE // len(class_pairs(len(self._counts))[0]), 1).bit_length()
+        size = 1 << max(_SCORES_AT_ONCE // math.comb(len(self._counts), 2), 1).bit_length()
         chunks = [X] if X.shape[0] <= size else (X[start : start + size] for start in range(0, X.shape[0], size))
         return map(self._scores, chunks)
 

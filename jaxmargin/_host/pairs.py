@@ -16,7 +16,7 @@ from .fits import Workspace
 from .pair_table import PairTable
 from .progress import Progress
 from .repeats import Merged, first_copies
-from .sizes import shared_sizes
+from .sizes import equal_groups, shared_sizes
 from .tasks import Request, Solution, Task
 
 # A call from Python costs as much as solving a pair this small.
@@ -31,15 +31,13 @@ def pair_rows(labels: np.ndarray, used: np.ndarray, pair: tuple[int, int]) -> tu
 
 
 def _batches(sizes: dict[int, int], width: int, request: Request) -> Iterator[tuple[int, list[int]]]:
-    """Those of one size are equally long, filled up with repeats, so that they share compiled code."""
     for size in sorted(set(sizes.values()), reverse=True):
         members = [k for k, own in sizes.items() if own == size]
         at_once = request.side_by_side(size, width, own_rows=True) if len(members) > 1 else 1
         small = size * width <= _SMALL_PAIR_ENTRIES and size <= _SMALL_PAIR_ROWS
         if small and len(members) >= 4 * _SMALL_PAIRS_PER_CALL:
             at_once = max(at_once, _SMALL_PAIRS_PER_CALL)
-        count = tiles_in(len(members), at_once)
-        for batch in np.resize(members, (count, tiles_in(len(members), count))):
+        for batch in equal_groups(members, tiles_in(len(members), at_once)):
             yield size, batch.tolist()
 
 

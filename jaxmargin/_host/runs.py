@@ -14,10 +14,10 @@ from .._checks.faults import Fault
 from .._checks.status import Status
 from .._matrices.kernels import LINEAR, BaseKernel
 from .._matrices.rows import Rows
-from .._online import epochs
-from .._online.epochs import UNLIMITED, RunLane, RunPlan
 from .._online.orders import Rectangle
+from .._online.plan import UNLIMITED, RunLane, RunPlan
 from .._online.result import PerceptronResult
+from .._online.runs import run as traced_run
 from ..rules import BaseRule
 from . import packing
 from .progress import Progress, Slice
@@ -45,7 +45,7 @@ def _advance(
         inputs = RunLane(
             jnp.sign(steps), jnp.abs(steps), steps != 0, rule, key, limits[1], left, before, limits[0], live
         )
-        run = epochs.run(X, kernel, inputs, plan)[0].with_kernel(LINEAR)
+        run = traced_run(X, kernel, inputs, plan)[0].with_kernel(LINEAR)
         over = (run.status == int(Status.INVALID_INPUT)) | (plan.until_clean & (run.ok | (left == 0)))
         # A lane that has ended rides along with the others, but keeps the result that it ended with.
         return loops.select(ended, before, run), ended | over

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backend.indexing import round_up
+from .._backend.indexing import round_up, tiles_in
 
 
 def size_class(size: int, spare: int, least: int = 16, finest: int = 8) -> int:
@@ -41,6 +41,11 @@ def shared_sizes(sizes: list[int]) -> list[int]:
         level: max(size for size, own in zip(sizes, halvings, strict=True) if own == level) for level in set(halvings)
     }
     return [max(tops[level], min(largest, 256)) for level in halvings]
+
+
+def equal_groups(members: Any, count: int) -> np.ndarray:
+    """Filled up with repeats, so that they share compiled code."""
+    return np.resize(members, (count, tiles_in(len(members), count)))
 
 
 def padded(vectors: Sequence[Any], length: int, dtype: Any) -> np.ndarray:

@@ -22,7 +22,7 @@ def _at_once(plan: FitPlan, count: int) -> int:
 
 
 def _each(function: Callable[..., Any], plan: FitPlan, *many: Any) -> Any:
-    return lanes.map_lanes(lambda one: function(*one), many, _at_once(plan, lanes.count(many)))
+    return lanes.each(function, *many, at_once=_at_once(plan, lanes.count(many)))
 
 
 @programs.jit("plan", "fits", "screened", "careful")

@@ -1,7 +1,5 @@
 """`vmap`, cut into chunks that use every core or device, show their progress and can be interrupted."""
 
-import dataclasses
-import functools
 import math
 import queue
 from collections.abc import Callable
@@ -10,11 +8,11 @@ from typing import Any
 import jax
 import joblib
 import numpy as np
-from jax.extend.core import Literal
 
 from .._backend import hardware, programs
 from .._backend.indexing import round_up, tiles_in
 from .._checks import faults
+from .closures import Arrays, placed
 from .progress import Progress
 
 _ACCELERATOR_LANES = 2**14
@@ -39,7 +37,7 @@ def sweep(fn: Callable[..., Any], *args: Any, chunk: int | None = None, progress
     if chunk is not None and not (isinstance(chunk, int | np.integer) and chunk >= 1):
         raise ValueError(f"chunk must be a whole number of lanes, at least 1, not {chunk!r}.")
     _refuse_traced(args)
-    lanes = _Arrays.of(args)
+    lanes = Arrays.of(args)
     if len(counts := {part.shape[:1] for part in lanes.data}) != 1 or any(kind.ndim == 0 for kind in lanes.kinds):
         shapes = [kind.shape for kind in lanes.kinds]
         raise ValueError(f"sweep needs arrays that all have the same leading axis, but got the shapes {shapes}.")
@@ -49,7 +47,7 @@ def sweep(fn: Callable[..., Any], *args: Any, chunk: int | None = None, progress
     members, outline, x64 = chunks(count, chunk), [], jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def mapped(*data: Any) -> list[Any]:
-        outline.append(found := _Arrays.of(jax.vmap(fn)(*lanes.rebuilt(data)), traced=True))
+        outline.append(found := Arrays.of(jax.vmap(fn)(*lanes.rebuilt(data)), traced=True))
         return found.data
 
     with hardware.in_sweep():
@@ -63,7 +61,7 @@ def sweep(fn: Callable[..., Any], *args: Any, chunk: int | None = None, progress
         )
     idle: queue.SimpleQueue[Callable[..., Any]] = queue.SimpleQueue()
     workers = _workers()[: len(members)]
-    ready = {device: _placed(traced, device) for device in set(workers)}
+    ready = {device: placed(traced, device) for device in set(workers)}
     for device in workers:
         idle.put(ready[device])
 
@@ -114,76 +112,3 @@ def joined(run: Callable[[np.ndarray], Any], members: np.ndarray, count: int, ve
 def _refuse_traced(values: Any) -> None:
     if faults.is_traced(values):
         raise TypeError("sweep runs threads of its own, so it cannot be called under jit, vmap or grad. Use jax.vmap.")
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Arrays:
-    """A pytree as plain arrays, which NumPy can cut and join without compiling anything."""
-
-    structure: Any
-    kinds: list[Any]
-    data: list[Any]
-
-    @classmethod
-    def of(cls, tree: Any, *, traced: bool = False) -> "_Arrays":
-        leaves, structure = jax.tree.flatten(tree)
-        leaves = [leaf if isinstance(leaf, jax.Array) else np.asarray(leaf) for leaf in leaves]
-        data = [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in leaves]
-        kinds = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-        return cls(structure, kinds, data if traced else jax.device_get(data))
-
-    def rebuilt(self, data: Any) -> Any:
-        pairs = zip(data, self.kinds, strict=True)
-        leaves = [jax.random.wrap_key_data(part, dtype=kind.dtype) if _is_key(kind) else part for part, kind in pairs]
-        return jax.tree.unflatten(self.structure, leaves)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Computation:
-    """Equal to another that does the same to its inputs, so that a new lambda or new data compiles nothing."""
-
-    steps: Any
-    jaxpr: Any = dataclasses.field(compare=False)
-
-    @classmethod
-    def of(cls, jaxpr: Any) -> "_Computation":
-        made = [*jaxpr.constvars, *jaxpr.invars, *(var for step in jaxpr.eqns for var in step.outvars)]
-        numbers = {id(var): number for number, var in enumerate(made)}
-
-        def named(atoms: Any) -> tuple[Any, ...]:
-            return tuple(
-                (atom.aval, np.asarray(atom.val).tobytes() if isinstance(atom, Literal) else numbers[id(atom)])
-                for atom in atoms
-            )
-
-        steps = [(step.primitive, tuple(step.params.items()), step.ctx, named(step.invars)) for step in jaxpr.eqns]
-        return cls((named(made), len(jaxpr.constvars), *steps, named(jaxpr.outvars)), jaxpr)
-
-
-@functools.lru_cache(16)
-def _compiled(computation: _Computation, device: jax.Device) -> Any:
-    jaxpr = computation.jaxpr
-
-    def like(variables: Any) -> list[jax.ShapeDtypeStruct]:
-        return [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype, weak_type=var.aval.weak_type) for var in variables]
-
-    with jax.default_device(device):
-        return (
-            jax.jit(functools.partial(jax.core.eval_jaxpr, jaxpr))
-            .lower(like(jaxpr.constvars), *like(jaxpr.invars))
-            .compile()
-        )
-
-
-programs.ON_DROPPING.append(_compiled.cache_clear)
-
-
-def _placed(traced: Any, device: jax.Device) -> Callable[..., Any]:
-    """What the function closes over becomes an argument. As a constant, XLA would copy it into the program."""
-    return functools.partial(
-        _compiled(_Computation.of(traced.jaxpr), device), jax.device_put(list(traced.consts), device)
-    )

@@ -1,81 +1,26 @@
-"""The loop over epochs that all runs share."""
+"""The loop over the epochs of one run."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from .._backend import derivatives, indexing, lanes, loops, programs
+from .._backend import indexing, loops
 from .._backend.hardware import Hardware
 from .._checks import arguments, faults
 from .._checks.faults import Fault
 from .._checks.status import Status
-from .._matrices.kernels import BaseKernel
-from .._matrices.rows import Rows
-from ..rules import BaseRule
 from . import orders, segments
 from .game import Game, Model, Rounds
+from .plan import RunLane, RunPlan
 from .result import Carries, History, PerceptronResult
-from .spaces import Coefficients, Features, Space
+from .spaces import Space
 from .totals import Chunk, Totals, add_counts
 
-_NO_DERIVATIVE = (
-    "A Perceptron run cannot be differentiated, since it jumps with each mistake. Use svm, or hold the run fixed "
-    "with jax.lax.stop_gradient."
-)
-_LEAST_CHUNK, _LIVE_CHUNKS = 256, 8
-# Up to here, lanes in one order do better on a stored Gram matrix than by sharing the values that they need.
-_FEW_ROWS = 2048
-UNLIMITED = np.int32(np.iinfo(np.int32).max)
-
-
-@dataclasses.dataclass(frozen=True)
-class RunPlan:
-    """What is settled about a run before any value is seen."""
-
-    # The Perceptron proper: keep one order, and go on until an epoch is clean or the updates are spent.
-    until_clean: bool
-    bias: bool
-    average: bool
-    record: bool
-    # The length of `mistaken`, in epochs.
-    recorded_epochs: int
-    hardware: Hardware
-    # Their number, unless the labels are ±1.
-    classes: int | None = None
-    # Whether a kernel run takes the score of each row as the `w` of its `init`, and gives them back in its own.
-    keeps_scores: bool = False
-
-
-class RunLane(NamedTuple):
-    """The inputs that runs on the same rows and kernel may differ in."""
-
-    y: Any
-    weights: Any
-    where: Any
-    rule: BaseRule
-    # The key's words, or None for the given order.
-    seeds: Any
-    epochs: Any
-    updates: Any = UNLIMITED
-    init: PerceptronResult | None = None
-    # For a run that is played in several calls.
-    first_epoch: Any = np.int32(0)
-    # If X is padded, the slots of the rows before that. No other is visited.
-    live: orders.Rectangle | None = None
-    snapshots: Any = None
-
-
-class _Wanted(NamedTuple):
-    """The rounds of the snapshots in rising order, and the place among them of each that the caller listed."""
-
-    rising: jax.Array
-    ranks: jax.Array
+LEAST_CHUNK, _LIVE_CHUNKS = 256, 8
 
 
 class _Tally(NamedTuple):
@@ -132,14 +77,14 @@ def _chunks(space: Space, lane: RunLane, side_by_side: int, hardware: Hardware) 
     n, rectangle = len(lane.y), lane.live or orders.Rectangle.of(len(lane.y))
     slots, size = rectangle.rows if lane.seeds is None else rectangle.slots, hardware.order_chunk // side_by_side
     if lane.live:
-        size = max(min(size, n // _LIVE_CHUNKS), _LEAST_CHUNK)
+        size = max(min(size, n // _LIVE_CHUNKS), LEAST_CHUNK)
         return indexing.tiles_in(slots, size), size
     if not space.explicit:
         return 1, slots
     if lane.snapshots is not None and not hardware.visits_rows:
         # There a list is played again for each snapshot in it.
         size = min(size, slots // (8 * len(lane.snapshots.ranks)))
-    count = indexing.tiles_in(slots, max(size, _LEAST_CHUNK))
+    count = indexing.tiles_in(slots, max(size, LEAST_CHUNK))
     return count, indexing.tiles_in(slots, count)
 
 
@@ -163,7 +108,7 @@ def _result(space: Space, totals: Totals, status: jax.Array, **more: Any) -> Per
     return PerceptronResult(**fields, status=status)
 
 
-def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> tuple[PerceptronResult, jax.Array]:
+def run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> tuple[PerceptronResult, jax.Array]:
     n, keyed, used = len(lane.y), lane.seeds is not None, lane.where & (lane.weights > 0)
     wrong = faults.wrong_labels(lane.y) if plan.classes is None else faults.wrong_classes(lane.y, plan.classes)
     labels = None if plan.classes is None else jnp.where(wrong, 0, lane.y).astype(jnp.int32)
@@ -247,44 +192,3 @@ def _run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> 
         in_given_order = jax.tree.map(lambda leaf: indexing.take(leaf, lane.snapshots.ranks), tally.snapshots)
         result = dataclasses.replace(result, snapshots=jax.vmap(finished)(in_given_order))
     return result, fault
-
-
-@programs.jit("plan")
-def run(X: Rows, kernel: BaseKernel, lane: RunLane, plan: RunPlan) -> tuple[PerceptronResult, jax.Array]:
-    """The result and its fault. `lane.seeds` is still the key, and `lane.snapshots` the caller's list."""
-    if lane.seeds is not None:
-        lane = lane._replace(seeds=orders.seeds(lane.seeds, X.shape[0]))
-    if lane.snapshots is not None:
-        rising = jnp.argsort(lane.snapshots)
-        lane = lane._replace(snapshots=_Wanted(lane.snapshots[rising], jnp.argsort(rising)))
-    hardware, (n, width), linear = plan.hardware, X.shape, kernel.explicit
-    fits, block = n * n * X.dtype.itemsize <= hardware.memory, hardware.round_block
-    vectors = (plan.classes or 1) * (1 if lane.snapshots is None else 1 + len(lane.snapshots.ranks))
-    shared_entries = 3 * block * (n + width)
-
-    def room(own_entries: int) -> int:
-        entries = own_entries + (8 * _LEAST_CHUNK + 4 * vectors * width if linear else (16 + 4 * vectors) * n)
-        return hardware.memory // (entries * X.dtype.itemsize)
-
-    def at_once(own_entries: int) -> int:
-        gathers = plan.average and vectors > 1
-        return hardware.side_by_side(room(own_entries + (gathers * block * width if linear else shared_entries)))
-
-    def run_all(shared: tuple[Any, BaseKernel], many: RunLane) -> tuple[PerceptronResult, jax.Array]:
-        used, count = jnp.any(many.where & (many.weights > 0), axis=0), lanes.count(many)
-        one_order = not linear and count > 1 and lanes.count((many.seeds, many.epochs)) == 1 and not hardware.sweeping
-        store = fits and hardware.sharing(count) >= 3 and (n <= _FEW_ROWS or not one_order)
-        one_order &= not store
-        space: Space = Features(shared[0], hardware, many.seeds is not None)
-        if not linear:
-            space = Coefficients.of(*shared, used, hardware, store=store, shared_order=one_order)
-        together = max(1, min(room(0) if one_order else at_once(0), count))
-        return lanes.map_lanes(lambda lane: _run_lane(space, lane, together, plan), many, together)
-
-    def lists_at_once(length: int) -> int:
-        stored = n * n if fits and not linear and length >= 3 else 0
-        return at_once(stored + block * (block + width)) // length
-
-    play = functools.partial(lanes.run_sharing, run_all, lists_at_once)
-    result, fault = derivatives.without_derivative(_NO_DERIVATIVE, play, (X, kernel), lane)
-    return result.with_kernel(kernel), fault

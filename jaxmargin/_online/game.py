@@ -119,7 +119,8 @@ class Game:
         if now.labels is not None:
             classes = _classes(model.b)
             by_line = jnp.where(classes == now.labels, move, jnp.where(classes == verdict.rival, -move, 0))
-        sound = ~live | (jnp.abs(verdict.margin) < jnp.inf)
+        # Pallas cannot negate a flag that each warp holds.
+        sound = (now.steps == 0) | (jnp.abs(verdict.margin) < jnp.inf)
         b = jnp.where(sound, model.b + by_line if self.bias else model.b, jnp.nan)
         learned = Model(add(model.w, move, by_line), b, jnp.where(wanted, model.allowance - 1, model.allowance))
         return learned, self._noted(live & allowed & (verdict.margin <= 0), move, verdict.rival)

@@ -70,8 +70,8 @@ class Features:
 
             return in_registers(*given, hardware=hardware)  # type: ignore[misc]
 
-        # The kernel holds one short w, writes only flags, and may lack an operation that the user's rule takes.
-        able = chunk.labels is None and not game.writes_moves and game.rule.ceiling() is not None
+        # The kernel holds one short w. No card has checked its answers for the other rules.
+        able = chunk.labels is None and game.rule.plain
         if not able or self.length * X.dtype.itemsize > hardware.register_bytes:
             return with_xla(X.values, game, model, chunk)
         return hardware.as_kernel(with_pallas, with_xla, X.values, game, model, chunk)

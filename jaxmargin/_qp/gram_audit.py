@@ -15,7 +15,8 @@ from .._backend.numerics import epsilon, summation_grid, tiny
 from .._backend.shards import UNSHARDED
 from .._matrices.gram import Gram
 from .method import Audit, Point
-from .problem import Problem, products
+from .problem import Problem
+from .program import products
 
 _DEFINITENESS_ROWS = 256
 # The most rows that a CPU sums again at once.

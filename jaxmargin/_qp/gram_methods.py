@@ -12,7 +12,8 @@ from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import gram_audit
 from .method import Audit, FitPlan, Point
-from .problem import Problem, products
+from .problem import Problem
+from .program import products
 
 
 def needs(kernel: BaseKernel, plan: FitPlan) -> None:

@@ -17,7 +17,8 @@ from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import gram_methods, working_set
 from .method import FitPlan, Point, Step
-from .problem import Problem, products
+from .problem import Problem
+from .program import products
 
 NAME = "projected_gradient"
 AUDIT_PERIOD = 64

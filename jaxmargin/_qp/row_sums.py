@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from .._backend import fusing, indexing, loops
 from .._backend.numerics import epsilon
 from .._matrices.gram import Gram
-from .problem import Problem, Strain
+from .conditions import Strain
+from .problem import Problem
 
 
 @jax.tree_util.register_dataclass

@@ -4,6 +4,7 @@ Each gets one run of pair steps and one audit, with a generous bound on rounding
 a few microseconds each. The others are left to the driver.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -30,8 +31,7 @@ class Found(NamedTuple):
 def solve(gram: Gram, definite: Any, ids: jax.Array, problems: Problem, init: jax.Array) -> Found:
     """`ids`, `init` and the arrays of `problems` are lists of lanes. A subset's size is a power of two."""
 
-    def each(function: Any, *many: Any, at_once: int = len(ids)) -> Any:
-        return lanes.map_lanes(lambda one: function(*one), many, at_once)
+    each = functools.partial(lanes.each, at_once=len(ids))
 
     def scores_of(block: jax.Array, coef: jax.Array) -> jax.Array:
         return jnp.sum(block * coef[:, None], axis=0)

@@ -15,7 +15,8 @@ from .._backend import fusing
 from .._backend.numerics import inner, matmul, tiny
 from .._backend.shards import UNSHARDED
 from .._matrices.gram import Gram
-from .problem import Problem, Strain
+from .conditions import Strain
+from .problem import Problem
 from .projections import project_to_sum
 
 # A start is ranked by its residuals under about so many variables, and this share of it may end between its bounds.

@@ -17,8 +17,10 @@ from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
 from . import feature_methods, gram_methods, pair_steps, row_steps
+from .conditions import Strain
 from .method import FitPlan, Point, Step, is_behind
-from .problem import Problem, Strain, products
+from .problem import Problem
+from .program import products
 
 NAME = "working_set"
 AUDIT_PERIOD = 4
@@ -116,7 +118,11 @@ def solve_block(sub: pair_steps.Subproblem, plan: FitPlan) -> jax.Array:
 
         return pair_steps_gpu.solve(sub, max_steps, groups=groups)
 
-    return hardware.as_kernel(with_pallas, lambda sub: pair_steps.solve(sub, max_steps, groups, hardware), sub)
+    def with_xla(sub: pair_steps.Subproblem) -> jax.Array:
+        return pair_steps.solve(sub, max_steps, groups, hardware)
+
+    # No card has checked the kernel's answers for two totals.
+    return with_xla(sub) if groups == 2 else hardware.as_kernel(with_pallas, with_xla, sub)
 
 
 def _round(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> tuple[Any, ...]:

@@ -17,7 +17,7 @@ from .._checks.faults import Fault
 from .._checks.status import HasStatus, Status
 from .._matrices.kernels import LINEAR, BaseKernel
 from .._qp.method import FitPlan
-from .._qp.problem import products
+from .._qp.program import products
 from . import handover, path, stages
 from .formulations import NuTube, Tube
 from .plan import FitLane, arrange
