@@ -14,6 +14,7 @@ import jaxmargin as jm
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_disable_most_optimizations", True)
 COLLECTIVE = re.compile(r" (all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(-start)?\(")
 EXPLICIT, AUTO = jax.make_mesh((4,), ("d",)), jax.make_mesh((4,), ("d",), axis_types=(AxisType.Auto,))
 X, Y = (part.astype(np.float32) for part in blobs(0, rows=600))

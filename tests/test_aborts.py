@@ -46,7 +46,7 @@ def test_the_tight_loops_are_single_kernels():
     X, y = np.ones((9000, 2048), np.float32), np.ones(9000, np.float32)
     sparse = SparseRows(y[:64], np.zeros(64, np.int32), np.arange(9, dtype=np.int32) * 8, 50_000)
     for loops, call, given in [
-        (2, lambda X: jm.online_perceptron(X, y, bias=True), X),
+        (1, lambda X: jm.online_perceptron(X, y, bias=True), X),
         (1, lambda X: jm.svm(X, y, kernel=jm.RBF(1.0)), X[:, :8]),
         (1, lambda X: jm.svm(X, y, kernel=jm.RBF(1.0), bias=False), X[:, :8]),
         (4, lambda rows: (rows.inner(np.arange(8, dtype=np.int32), None), rows.combine(y[:8])), sparse),

@@ -91,11 +91,17 @@ def test_gradients_match_finite_differences(x64, name, linear):
             scores, fit.b, fit.margin, fit.dual, fit.alpha @ WEIGHTS, 0 if fit.epsilon is None else fit.epsilon
         ]
 
-    both, rng = jax.jit(lambda given: (outputs(given), jax.jacrev(outputs)(given))), np.random.default_rng(0)
-    slopes = both(given)[1]
+    @jax.jit
+    def both(given, cotangent):
+        values, pull_back = jax.vjp(outputs, given)
+        return values, pull_back(cotangent)[0]
+
+    # One program serves every output, and the differences too.
+    units, rng = np.eye(8), np.random.default_rng(0)
+    slopes = jax.tree.map(lambda *rows: np.stack(rows), *(both(given, unit)[1] for unit in units))
     for key, value in given.items():
         direction = rng.normal(size=np.shape(value))
-        ahead, behind = (both(given | {key: value + step * direction})[0] for step in (1e-6, -1e-6))
+        ahead, behind = (both(given | {key: value + step * direction}, units[0])[0] for step in (1e-6, -1e-6))
         found = np.tensordot(slopes[key], direction, direction.ndim)
         assert_allclose(found, (ahead - behind) / 2e-6, rtol=1e-4, atol=1e-4, err_msg=key)
 
