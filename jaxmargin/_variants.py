@@ -116,7 +116,7 @@ def nu_svm(
         sides = [
             np.sum(np.asarray(1.0 if weights is None else weights, float) * (np.asarray(y) == side)) for side in (1, -1)
         ]
-        faults.refuse_nu(2 * min(sides) / sum(sides))
+        faults.refuse_nu(formulations.NuHinge.largest_nu(*sides))
     return faults.conclude(*found)
 
 

@@ -34,7 +34,7 @@ class BaseRule:
         """A margin, not negative, above which τ is zero. The user's own rule has none."""
         return None
 
-    def checked(self, dtype: Any) -> "BaseRule":
+    def checked(self, dtype: Any) -> BaseRule:
         """This rule with its numbers in `dtype`."""
         return self
 
@@ -107,7 +107,7 @@ class PassiveAggressive(BaseRule):
     def ceiling(self) -> int:
         return 1
 
-    def checked(self, dtype: Any) -> "PassiveAggressive":
+    def checked(self, dtype: Any) -> PassiveAggressive:
         return PassiveAggressive(arguments.scalar(self.C, "C", dtype), arguments.flag(self.squared, "squared"))
 
     def invalid(self) -> Any:

@@ -1,7 +1,7 @@
 """Compile the main calls for an H100, on a machine without one, and count what XLA makes of them.
 
 This shows compile errors, kernels, loops and memory, but not speed. Counts are of the program's text, so a loop's
-body counts once. It needs Linux, the package, JAX 0.12, and these wheels, with VERSION as in `jax.__version__`:
+body counts once. It needs Linux, the package, and these wheels, with VERSION as in `jax.__version__`:
 
     pip install --no-deps jax-cuda13-pjrt==VERSION jax-cuda13-plugin==VERSION \\
         nvidia-cuda-nvcc nvidia-cuda-runtime nvidia-nvvm
@@ -170,7 +170,7 @@ def main() -> int:
     parser.add_argument("--no-pallas", action="store_true", help="use the XLA loops, as other cards do")
     options = parser.parse_args()
     require_wheels()
-    choices = hardware.for_accelerator(80 * 10**9, pallas=hardware.PALLAS_READY and not options.no_pallas)
+    choices = hardware.for_accelerator(80 * 10**9, pallas=not options.no_pallas)
     hardware.current = lambda: choices
     known = calls()
     if unknown := [name for name in options.names if name not in known]:

@@ -14,17 +14,17 @@ PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 def install(extra: str) -> None:
     """Install the package with an `extra`, unless that was done since the source last changed."""
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("jaxmargin needs Python 3.11 or later.")
+    if sys.version_info < (3, 14):  # noqa: UP036
+        sys.exit("jaxmargin needs Python 3.14 or later.")
     sources = [ROOT / "pyproject.toml", *sorted((ROOT / "jaxmargin").rglob("*.py")), ROOT / "jaxmargin/__init__.pyi"]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    stamps = HOME / "installed"
+    stamps = HOME / f"installed-{sys.implementation.cache_tag}"
     stamp = stamps / f"{extra}-{digest}"
     if stamp.exists():
         return
     print(f"Installing jaxmargin[{extra}] into {HOME.name} ...", file=sys.stderr)
     if not stamps.exists():
-        venv.create(HOME, with_pip=True)
+        venv.create(HOME, clear=True, with_pip=True)
         stamps.mkdir()
     for stale in stamps.iterdir():
         if not stale.name.endswith(digest):

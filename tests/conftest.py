@@ -12,12 +12,6 @@ from jaxmargin._backend import hardware, programs
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
-def pytest_configure(config):
-    """JAX 0.10 still has XLA's older emitters, which compile in a third of the time."""
-    if config.option.markexpr == "not optimised" and jax.__version_info__ < (0, 11):
-        os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
-
-
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
     os.environ["JAXMARGIN_CACHE_DIR"] = str(tmp_path_factory.mktemp("programs"))

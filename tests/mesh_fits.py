@@ -92,8 +92,7 @@ nested = jax.vmap(
     jax.vmap(lambda key, epochs: jm.online_perceptron(X, Y, key=key, epochs=epochs), (None, 0)), (0, None)
 )
 text, _ = check(nested, grid, KEYS, np.arange(1, 5), specs=(P("a"), P("b")))
-# JAX 0.10 gathers the arguments and results of one shard_map inside another.
-assert not COLLECTIVE.search(text) or jax.__version_info__ < (0, 11)
+assert not COLLECTIVE.search(text)
 by_rows = jax.vmap(lambda C, X: jm.svm(X, Y, C=C).dual, (0, None))
 check(by_rows, grid, CS, X, specs=(P("a"), P("b")))
 

@@ -4,6 +4,7 @@ import json
 import lzma
 import subprocess
 import sys
+from compression import zstd
 
 import numpy as np
 import pytest
@@ -57,6 +58,7 @@ def test_a_bias_and_data_that_is_not_separable(capsys, tmp_path):
         ("qid", CLEAN.replace(" 1:", " qid:7 1:").encode()),
         ("a.gz", gzip.compress(CLEAN.encode(), mtime=0)),
         ("a.bz2", bz2.compress(CLEAN.encode())),
+        ("a.svm.zst", zstd.compress(CLEAN.encode())),
         ("a.svm.xz", lzma.compress(CLEAN.encode("utf-8-sig"))),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -96,7 +96,6 @@ def test_lowers_with_stated_precision_and_no_host_callback(accelerator_choices, 
     assert not re.search("callback|stablehlo.(send|recv|infeed|outfeed)|xla_cpu", text)
 
 
-@pytest.mark.skipif(not hardware.PALLAS_READY, reason="the kernels need a newer JAX")
 def test_the_pallas_kernels_lower_for_cuda_and_leave_other_platforms_alone(monkeypatch):
     monkeypatch.setattr(hardware, "current", lambda: hardware.for_accelerator(2**32, pallas=True))
     program = traced()
@@ -104,7 +103,6 @@ def test_the_pallas_kernels_lower_for_cuda_and_leave_other_platforms_alone(monke
     assert "mosaic_gpu" not in program.lower(lowering_platforms=("cpu",)).as_text()
 
 
-@pytest.mark.skipif(not hardware.PALLAS_READY, reason="the kernels need a newer JAX")
 @pytest.mark.parametrize("width", [128, 512])
 def test_the_pallas_kernels_lower_in_float64(monkeypatch, x64, width):
     monkeypatch.setattr(hardware, "current", lambda: hardware.for_accelerator(2**32, pallas=True))
@@ -194,7 +192,6 @@ def test_pallas_can_be_turned_off(monkeypatch):
         platform, compute_capability, memory_stats = "gpu", "9.0", dict
 
     monkeypatch.setattr(hardware, "default_device", Card)
-    monkeypatch.setattr(hardware, "PALLAS_READY", True)
     assert hardware.current().pallas
     monkeypatch.setenv("JAXMARGIN_PALLAS", "0")
     assert not hardware.current().pallas

@@ -9,21 +9,14 @@ import functools
 import jax
 import numpy as np
 import pytest
+from jax.experimental.pallas import mosaic_gpu as plgpu
 from scipy.spatial.distance import cdist
 
 from jaxmargin import rules
-from jaxmargin._backend import hardware
-from jaxmargin._online import rounds
+from jaxmargin._backend import hardware, mosaic
+from jaxmargin._online import rounds, rounds_gpu
 from jaxmargin._online.game import Game, Model, Rounds
-from jaxmargin._qp import pair_steps
-
-plgpu = pytest.importorskip("jax.experimental.pallas.mosaic_gpu") if hardware.PALLAS_READY else None
-if not hasattr(plgpu, "force_gpu_interpret_mode"):
-    pytest.skip("this JAX cannot interpret GPU kernels", allow_module_level=True)
-
-from jaxmargin._backend import mosaic  # noqa: E402
-from jaxmargin._online import rounds_gpu  # noqa: E402
-from jaxmargin._qp import pair_steps_gpu  # noqa: E402
+from jaxmargin._qp import pair_steps, pair_steps_gpu
 
 
 def interpreted(function, *arguments):

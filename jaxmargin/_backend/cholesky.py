@@ -44,9 +44,7 @@ class InTiles(NamedTuple):
     ridge: jax.Array
 
     @classmethod
-    def of(
-        cls, tile_at: Callable[..., jax.Array], lines: jax.Array, most: int, size: int, ridge: jax.Array
-    ) -> "InTiles":
+    def of(cls, tile_at: Callable[..., jax.Array], lines: jax.Array, most: int, size: int, ridge: jax.Array) -> InTiles:
         """`tile_at(i, j)` is a part of the matrix, which has `lines` of them, and at `most` so many, on each side."""
 
         def advance(carry: Any) -> Any:

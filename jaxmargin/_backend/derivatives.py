@@ -1,7 +1,7 @@
 """A clear error for the derivative of something that has none, raised only if that derivative is used."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ from jax import lax
 from jax.custom_derivatives import zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-
-T = TypeVar("T")
 
 
 def _refuse(*_: Any, message: str) -> NoReturn:
@@ -34,7 +32,7 @@ def _is_float(leaf: Any) -> bool:
     return jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
-def without_derivative(message: str, function: Callable[..., T], *inputs: Any) -> T:
+def without_derivative[T](message: str, function: Callable[..., T], *inputs: Any) -> T:
     """`function(*inputs)`. Differentiating any float in the result raises `message`."""
 
     @jax.custom_jvp

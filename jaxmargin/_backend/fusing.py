@@ -7,7 +7,7 @@ reduction. Only a reduction of several arrays gets one kernel for many results, 
 import collections
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from . import loops
-
-T = TypeVar("T")
 
 _SHORT = 1024
 
@@ -68,7 +66,7 @@ def tallies(*values: jax.Array) -> tuple[jax.Array, ...]:
     return _reduce(loops.varying(terms), loops.varying([term.dtype.type(0) for term in terms]), lax.add)
 
 
-def once(tree: T) -> T:
+def once[T](tree: T) -> T:
     """`tree`, with all its leaves of one shape computed by one kernel, and stored.
 
     Otherwise XLA would recompute a leaf for each entry that reads it, and then fail to vectorise the reader.

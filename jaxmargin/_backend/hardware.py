@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,18 +16,13 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from . import fusing, indexing, loops, numerics, single_kernel
 from .memory import host_memory
 
-T = TypeVar("T")
-
 _sweeping = ContextVar("sweeping", default=False)
 
-PALLAS_READY = jax.__version_info__ >= (0, 11, 2)
 _CPU_OPTIONS = {
     # Where there are such registers, they halve the time of an exponential.
     "xla_cpu_prefer_vector_width": 512,
     # Each operation that it moves out of a loop becomes a kernel to compile.
     "xla_disable_hlo_passes": "while-loop-invariant-code-motion",
-    # The older emitters take a third less time, and their code for these programs is as fast.
-    **({"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}),
 }
 
 
@@ -88,9 +83,9 @@ class Hardware:
         """How many to run at once, of the `lanes` that there is room for."""
         return max(lanes, 1)
 
-    def sharing(self, lanes: int) -> int:
-        """How many lanes to plan for, when so many share their rows."""
-        return 3 if self.sweeping else lanes
+    def repays_storing(self, lanes: int) -> bool:
+        """Whether so many lanes on the same rows gain from a stored Gram matrix."""
+        return self.sweeping or lanes >= 3
 
     def host_threads(self, cores: int) -> int:
         """How many calls to have under way at once."""
@@ -104,7 +99,7 @@ class Hardware:
     def compact(self, chosen: jax.Array, multiple: int = 1) -> tuple[jax.Array, jax.Array]:
         return indexing.compact(chosen, multiple)
 
-    def tight_loop(self, keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+    def tight_loop[T](self, keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
         """A loop of many steps on short vectors."""
         return loops.while_loop(keep_going, step, start, self.unroll)
 
@@ -112,11 +107,11 @@ class Hardware:
         """The maximum, inside a `tight_loop`."""
         return jnp.max(values)
 
-    def apart(self, function: Callable[[], T]) -> T:
+    def apart[T](self, function: Callable[[], T]) -> T:
         """`function()`, which is long and which gathers will read. A CPU would recompute it inside each."""
         return function()
 
-    def switch(self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
+    def switch[T](self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
         """One of several cheap functions of a large array. A GPU would wait for the host to pick it."""
         return loops.select_from(index, [branch() for branch in branches])
 
@@ -125,7 +120,7 @@ class Hardware:
         terms = factors[:, None] * indexing.take(matrix, rows)
         return total + jnp.sum(jnp.where(factors[:, None] != 0, terms, 0), axis=0)
 
-    def as_kernel(self, with_pallas: Callable[..., T], with_xla: Callable[..., T], *arguments: Any) -> T:
+    def as_kernel[T](self, with_pallas: Callable[..., T], with_xla: Callable[..., T], *arguments: Any) -> T:
         if not self.pallas:
             return with_xla(*arguments)
         return lax.platform_dependent(*arguments, cuda=with_pallas, default=with_xla)
@@ -169,16 +164,16 @@ class Cpu(Hardware):
     def compact(self, chosen: jax.Array, multiple: int = 1) -> tuple[jax.Array, jax.Array]:
         return indexing.compact_by_loop(chosen, multiple)
 
-    def tight_loop(self, keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+    def tight_loop[T](self, keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
         return single_kernel.while_loop(keep_going, step, start)
 
     def largest(self, values: jax.Array) -> jax.Array:
         return numerics.short_max(values)
 
-    def apart(self, function: Callable[[], T]) -> T:
+    def apart[T](self, function: Callable[[], T]) -> T:
         return set_xla_metadata(jax.jit(function)(), inlineable="false")
 
-    def switch(self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
+    def switch[T](self, index: jax.Array, branches: Sequence[Callable[[], T]]) -> T:
         return lax.switch(index, branches)
 
     def add_rows(self, total: jax.Array, matrix: jax.Array, rows: jax.Array, factors: jax.Array) -> jax.Array:
@@ -214,7 +209,7 @@ def default_device() -> jax.Device:
 
 def current() -> Hardware:
     """The choices for JAX's default device."""
-    found = _for_device(default_device(), PALLAS_READY and os.environ.get("JAXMARGIN_PALLAS") != "0")
+    found = _for_device(default_device(), os.environ.get("JAXMARGIN_PALLAS") != "0")
     return dataclasses.replace(found, sweeping=True) if _sweeping.get() and found.visits_rows else found
 
 

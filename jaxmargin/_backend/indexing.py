@@ -61,6 +61,11 @@ def tiles_in(count: Any, size: int) -> Any:
     return (count + size - 1) // size
 
 
+def even_size(count: int, most: int) -> int:
+    """The size of the fewest equal tiles, of at `most` so many, that hold `count`."""
+    return tiles_in(count, tiles_in(count, most))
+
+
 def pad_rows(values: jax.Array, multiple: int, filler: Any = 0) -> jax.Array:
     if values.shape[0] % multiple == 0:
         return values

@@ -2,16 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-T = TypeVar("T")
 
-
-def varying(tree: T) -> T:
+def varying[T](tree: T) -> T:
     """Inside `shard_map`, mark every leaf as differing among devices, as a loop's carry must be."""
     axes = jax.sharding.get_abstract_mesh().manual_axes
     if not axes:
@@ -25,22 +23,22 @@ def varying(tree: T) -> T:
     return jax.tree.map(mark, tree)
 
 
-def select(condition: jax.Array, if_true: T, if_false: T) -> T:
+def select[T](condition: jax.Array, if_true: T, if_false: T) -> T:
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), if_true, if_false)
 
 
-def select_rows(conditions: jax.Array, if_true: T, if_false: T) -> T:
+def select_rows[T](conditions: jax.Array, if_true: T, if_false: T) -> T:
     """`select`, with a condition for each entry of the leading axis."""
     return jax.tree.map(lambda a, b: jnp.where(lax.expand_dims(conditions, range(1, a.ndim)), a, b), if_true, if_false)
 
 
-def select_from(index: jax.Array, options: Sequence[T]) -> T:
+def select_from[T](index: jax.Array, options: Sequence[T]) -> T:
     return functools.reduce(
         lambda chosen, k: select(index == k, options[k], chosen), range(1, len(options)), options[0]
     )
 
 
-def while_loop(keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T, unroll: int = 1) -> T:
+def while_loop[T](keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T, unroll: int = 1) -> T:
     """`lax.while_loop`. With `unroll`, a GPU waits for the host only once per that many steps."""
 
     def block(carry: T) -> T:
@@ -51,7 +49,9 @@ def while_loop(keep_going: Callable[[T], jax.Array], step: Callable[[T], T], sta
     return lax.while_loop(keep_going, block, varying(start))
 
 
-def fori_loop(count: Any, step: Callable[[jax.Array, T], T], start: T, loop: Callable[..., Any] = lax.while_loop) -> T:
+def fori_loop[T](
+    count: Any, step: Callable[[jax.Array, T], T], start: T, loop: Callable[..., Any] = lax.while_loop
+) -> T:
     def counted(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
         index, value = carry
         return index + 1, varying(step(index, value))
@@ -60,9 +60,9 @@ def fori_loop(count: Any, step: Callable[[jax.Array, T], T], start: T, loop: Cal
     return loop(lambda carry: carry[0] < count, counted, (first, varying(start)))[1]
 
 
-def scan(step: Callable[[T, Any], tuple[T, Any]], start: T, inputs: Any) -> tuple[T, Any]:
+def scan[T](step: Callable[[T, Any], tuple[T, Any]], start: T, inputs: Any) -> tuple[T, Any]:
     return lax.scan(lambda carry, item: varying(step(carry, item)), varying(start), inputs)
 
 
-def cond(condition: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def cond[T](condition: jax.Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     return lax.cond(condition, lambda: varying(if_true()), lambda: varying(if_false()))

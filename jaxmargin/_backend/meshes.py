@@ -6,12 +6,10 @@ The solvers index and loop in ways that such types cannot follow, so each device
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
-
-T = TypeVar("T")
 
 
 class Split(NamedTuple):
@@ -20,7 +18,7 @@ class Split(NamedTuple):
     mesh: Any
     axis: Any
 
-    def run(self, function: Callable[..., T], inputs: Any, split_inputs: Any, split_outputs: Any) -> T:
+    def run[T](self, function: Callable[..., T], inputs: Any, split_inputs: Any, split_outputs: Any) -> T:
         """`function(*inputs)` on each device's part. The last two are pytree prefixes that say what is split."""
 
         def specs(flags: Any) -> Any:
@@ -69,7 +67,7 @@ def leading_split(tree: Any) -> Split | None:
     return None
 
 
-def whole(tree: T) -> T:
+def whole[T](tree: T) -> T:
     """`tree` with every device holding all of each leaf."""
 
     def gathered(leaf: Any) -> Any:

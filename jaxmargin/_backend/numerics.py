@@ -13,7 +13,6 @@ from . import indexing
 
 # The default is TF32 on recent GPUs and bfloat16 on TPUs: too coarse for a sign or a Gram matrix.
 PRECISION = lax.Precision.HIGHEST
-_SLOW_WITH_ONE_VECTOR = jax.__version_info__ >= (0, 11)
 
 
 def _is_short(length: Any) -> bool:
@@ -40,10 +39,10 @@ _by_reduction.defjvps(lambda change, _, a, b: _plain(change, b), lambda change, 
 
 
 def matmul(a: jax.Array, b: jax.Array) -> jax.Array:
-    if _SLOW_WITH_ONE_VECTOR and a.ndim == b.ndim == 2 and b.shape[1] == 1:
+    if a.ndim == b.ndim == 2 and b.shape[1] == 1:
         return matmul(a, b[:, 0])[:, None]
-    # From JAX 0.11 a CPU takes a product with one vector entry by entry, ten times slower than with two.
-    if _SLOW_WITH_ONE_VECTOR and a.ndim + b.ndim == 3 and jax.default_backend() == "cpu":
+    # A CPU takes a product with one vector entry by entry, ten times slower than with two.
+    if a.ndim + b.ndim == 3 and jax.default_backend() == "cpu":
         rows, width = (a if b.ndim == 1 else b).shape
         # Even with two it is slow on rows that do not fill its registers.
         if isinstance(rows * width, int) and width > 16 and width % 8 and rows >= 4096:

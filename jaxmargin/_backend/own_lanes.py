@@ -66,7 +66,7 @@ def _mapped_outputs(function: Flat, inputs: Sequence[Any], mapped: list[bool]) -
         return jax.ShapeDtypeStruct(shape, kind.dtype, sharding=kind.sharding.update(spec=jax.P(*spec)))
 
     probed = jax.vmap(lambda *inputs: probe(list(function(*inputs)), inputs), _axes(mapped))
-    jax.eval_shape(probed, *map(unsplit, inputs, mapped))
+    jax.eval_shape(probed, *map(unsplit, inputs, mapped, strict=True))
     return found
 
 

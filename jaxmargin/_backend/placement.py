@@ -2,15 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from . import hardware, programs
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 def cpu(reason: str) -> jax.Device:
@@ -28,7 +25,7 @@ def device_for(dtype: Any) -> jax.Device:
     return cpu("A TPU has no float64") if device.platform == "tpu" and np.dtype(dtype) == np.float64 else device
 
 
-def placed(function: Callable[P, T]) -> Callable[P, T]:
+def placed[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """For a public function. A call in float64 on concrete arrays runs where there is float64."""
 
     @functools.wraps(function)

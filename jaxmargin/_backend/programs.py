@@ -7,15 +7,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from . import hardware, meshes, own_lanes
-
-T = TypeVar("T")
 
 _LIMIT, _MAPS = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
 _FETCHED_ENTRIES = 2**22
@@ -84,7 +82,7 @@ def run_by(runner: Callable[..., Any] | None) -> Iterator[None]:
         _runner.reset(token)
 
 
-def jit(
+def jit[T](
     *static: str, donate: str | None = None, only_calls: bool = False
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jax.jit` for the package's own code, which `jax_disable_jit` leaves compiled: a solver would take hours.

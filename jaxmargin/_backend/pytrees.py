@@ -1,13 +1,11 @@
 """The pytrees that users hold."""
 
 import json
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax import export
-
-T = TypeVar("T")
 
 
 def _serialise(static: Any) -> bytes:
@@ -19,7 +17,7 @@ def _serialise(static: Any) -> bytes:
     return json.dumps(static, default=plain).encode()
 
 
-def public_pytree(kind: type[T]) -> type[T]:
+def public_pytree[T](kind: type[T]) -> type[T]:
     """Register a dataclass with JAX, and with `jax.export` under its public name."""
     jax.tree_util.register_dataclass(kind)
     export.register_pytree_node_serialization(

@@ -2,15 +2,13 @@
 
 import dataclasses
 from collections.abc import Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from . import fusing, indexing, loops
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Shards:
     def count(self) -> int:
         return 1 if self.axis_name is None else lax.axis_size(self.axis_name)
 
-    def combine(self, partial: T) -> T:
+    def combine[T](self, partial: T) -> T:
         """Add up what each shard computed from its own rows."""
         return partial if self.axis_name is None else lax.psum(loops.varying(partial), self.axis_name)
 
@@ -52,7 +50,7 @@ class Shards:
     def any(self, mask: jax.Array) -> jax.Array:
         return self.max(mask)
 
-    def agreed(self, tree: T) -> T:
+    def agreed[T](self, tree: T) -> T:
         """Tell `shard_map` that every shard holds the same `tree`."""
         if self.axis_name is None:
             return tree

@@ -6,7 +6,7 @@ argument that its optimiser has left unread. `while_loop` takes any loop, and se
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,6 @@ from jax.extend.core import Primitive, jaxprs_in_params
 from jax.interpreters import mlir
 
 from . import loops
-
-T = TypeVar("T")
 
 _LONGEST_VECTOR = 2048
 # These cost the same however large their operand is.
@@ -33,7 +31,7 @@ _PLAIN = {
 }  # fmt: skip
 
 
-def while_loop(keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
+def while_loop[T](keep_going: Callable[[T], jax.Array], step: Callable[[T], T], start: T) -> T:
     """`loops.while_loop`, as one kernel if it is simple enough and is neither batched nor differentiated."""
     start = loops.varying(start)
     test, body = jax.make_jaxpr(keep_going)(start), jax.make_jaxpr(lambda carry: loops.varying(step(carry)))(start)
@@ -88,7 +86,7 @@ def _never(inputs: Any) -> jax.Array:
     return (count * count) & 3 == 2
 
 
-def _tagged(plain: Callable[..., T]) -> Callable[[Any], T]:
+def _tagged[T](plain: Callable[..., T]) -> Callable[[Any], T]:
     @custom_vmap
     def unless_batched(inputs: Any) -> T:
         # The barrier keeps XLA from moving a constant into the kernel, which would leave its argument unread.

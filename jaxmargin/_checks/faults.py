@@ -3,14 +3,12 @@
 import decimal
 import enum
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from .status import ConvergenceWarning, HasStatus, Status
-
-T = TypeVar("T")
 
 
 class Fault(enum.IntEnum):
@@ -121,7 +119,7 @@ def not_finite(tree: Any) -> jax.Array:
     return ~finite
 
 
-def spoil(tree: T, invalid: jax.Array) -> T:
+def spoil[T](tree: T, invalid: jax.Array) -> T:
     """Where `invalid`, replace every value by one that cannot pass for an answer."""
 
     def replace(leaf: jax.Array) -> jax.Array:
@@ -148,7 +146,7 @@ def refuse_nu(largest: float) -> None:
     raise ValueError(f"{_CAUSES[Fault.NU_TOO_LARGE]} Here the largest is {shown}.")
 
 
-def conclude(result: T, fault: jax.Array) -> T:
+def conclude[T](result: T, fault: jax.Array) -> T:
     """Hand `result` to the caller of a public function, raising or warning if it is concrete."""
     if is_traced((result, fault)):
         return result

@@ -45,6 +45,11 @@ _MESSAGES = {
 }
 
 
+def is_uncertified(status: Any) -> Any:
+    """Whether there is a model, but no certificate for it."""
+    return (status == int(Status.MAX_STEPS)) | (status == int(Status.STALLED))
+
+
 class ConvergenceWarning(UserWarning):
     """A call on concrete arrays ended in `MAX_STEPS` or `STALLED`."""
 

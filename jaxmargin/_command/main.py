@@ -12,7 +12,7 @@ from typing import Any
 
 _ESTIMATORS = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "SVCCV", "Perceptron", "OnlinePerceptron")
 _PARAMETERS = ("C", "kernel", "gamma", "degree", "coef0", "nu", "epsilon", "tol", "class_weight", "max_iter", "epochs")
-_DATA = "svmlight text (also .gz, .bz2, .xz) or an .npz with X and y"
+_DATA = "svmlight text (also .gz, .bz2, .xz, .zst) or an .npz with X and y"
 
 
 def _value(text: str) -> Any:

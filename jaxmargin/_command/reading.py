@@ -8,6 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Sequence
+from compression import zstd
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from sklearn.utils import check_array, check_X_y
 
 from .._backend.memory import host_memory
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
 
 
 class Data(NamedTuple):
@@ -47,7 +48,7 @@ def _read_svmlight(path: Path) -> tuple[Any, np.ndarray]:
             try:
                 _parse("\n".join(lines[:half]))
                 lines, first = lines[half:], first + half
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 lines = lines[:half]
         if isinstance(error, OverflowError):
             raise ValueError(f"line {first} has an index above the limit of {2**31 - 1:,}") from error
@@ -83,9 +84,9 @@ def read(path: Path, first_index: int | None = None, *, labelled: bool = True) -
         return X, y, None if archive else first_index
     except UnicodeDecodeError as error:
         raise ValueError(
-            f"cannot read {path}: it is not UTF-8 text, or is compressed but not named .gz, .bz2 or .xz"
+            f"cannot read {path}: it is not UTF-8 text, or is compressed but not named .gz, .bz2, .xz or .zst"
         ) from error
-    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error, zstd.ZstdError, zipfile.BadZipFile) as error:
         raise ValueError(
             f"cannot read {path}: {getattr(error, 'strerror', None) or str(error).splitlines()[0]}"
         ) from error

@@ -94,7 +94,11 @@ class OnlineClassifier(LinearClassifier, WithKernel):
     def _kept_average(self, w: Any) -> dict[str, Any] | None:
         """The last weights and their sums, if `w` and `intercept_` are still the means of those."""
         average = getattr(self, "_average", None)
-        return average if average and all(map(np.array_equal, _means(average), (w, self.intercept_))) else None
+        return (
+            average
+            if average and all(map(np.array_equal, _means(average), (w, self.intercept_), strict=True))
+            else None
+        )
 
     def _begin_stream(self) -> None:
         for name in _COUNTS:

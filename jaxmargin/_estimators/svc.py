@@ -146,8 +146,7 @@ class NuSVC(OneAgainstOne):
 
     def _costs(self, labels: np.ndarray, weights: np.ndarray, class_weight: np.ndarray) -> np.ndarray:
         totals = np.bincount(labels, weights)
-        if len(totals := totals[totals > 0]) > 1 and self.nu > (
-            largest := 2 * totals.min() / (totals.min() + totals.max())
-        ) * (1 + 4e-16):
+        totals = totals[totals > 0]
+        if len(totals) > 1 and self.nu > (largest := NuHinge.largest_nu(totals.min(), totals.max())) * (1 + 4e-16):
             faults.refuse_nu(largest)
         return weights

@@ -25,7 +25,7 @@ class Arrays:
     data: list[Any]
 
     @classmethod
-    def of(cls, tree: Any, *, traced: bool = False) -> "Arrays":
+    def of(cls, tree: Any, *, traced: bool = False) -> Arrays:
         leaves, structure = jax.tree.flatten(tree)
         leaves = [leaf if isinstance(leaf, jax.Array) else np.asarray(leaf) for leaf in leaves]
         data = [jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in leaves]
@@ -46,7 +46,7 @@ class _Computation:
     jaxpr: Any = dataclasses.field(compare=False)
 
     @classmethod
-    def of(cls, jaxpr: Any) -> "_Computation":
+    def of(cls, jaxpr: Any) -> _Computation:
         made = [*jaxpr.constvars, *jaxpr.invars, *(var for step in jaxpr.eqns for var in step.outvars)]
         numbers = {id(var): number for number, var in enumerate(made)}
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._checks import faults
 from .._checks.faults import Fault
-from .._checks.status import Status
+from .._checks.status import Status, is_uncertified
 from .._matrices.kernels import LINEAR
 from .._svm import path
 from .._svm.path import Start
@@ -26,7 +26,6 @@ _FLOAT32_TOLERANCE = 1e-4
 # Rounds after which a fit is slow enough to repay looking for a factor of its Gram matrix.
 _PATIENCE = 2000
 _FACTOR_STEPS = 300
-_UNCERTIFIED = {Status.MAX_STEPS, Status.STALLED}
 
 
 class Workspace:
@@ -105,12 +104,13 @@ class Workspace:
                 continue
             _raise_for(found.fault)
             latest = [new._replace(steps=new.steps + spent) for new in found.solutions]
-            best, spent = list(map(_better, best, latest)) or latest, max(new.steps for new in latest)
+            best = list(map(_better, best, latest, strict=True)) if best else latest
+            spent = max(new.steps for new in latest)
             endings = {solution.status for solution in best}
             if dtype == np.float32 and endings & {Status.STALLED, Status.NOT_SEPARABLE}:
                 dtype, start = np.float64, from_alpha(np.asarray(found.fit.iterate))
                 continue
-            if not (may_factor and endings & _UNCERTIFIED):
+            if not (may_factor and any(map(is_uncertified, endings))):
                 return found._replace(solutions=best)
             may_factor, alpha = False, np.array(found.fit.iterate, np.float64)
             if self._start_from_factors(tasks, best, alpha):
@@ -125,7 +125,7 @@ class Workspace:
         changes = {"kernel": LINEAR, "packing": Packing(pads_features=True), "solver": "newton", "memory": None}
         linear = dataclasses.replace(request, **changes, tol=min(request.tol, 1e-5), max_steps=_FACTOR_STEPS)  # type: ignore[arg-type]
         for k, (task, solution) in enumerate(zip(tasks, solutions, strict=True)):
-            if solution.status not in _UNCERTIFIED or np.isnan(solution.primal):
+            if not is_uncertified(solution.status) or np.isnan(solution.primal):
                 continue
             factor = factoring.narrow_factor(self._blocks[k % len(self._blocks)], request.kernel, task.cost > 0)
             if factor is None:

@@ -64,7 +64,7 @@ class Packing:
         """A weight vector in float64, on the caller's features."""
         return w[..., :width].astype(np.float64)
 
-    def for_one_pass(self) -> "Packing":
+    def for_one_pass(self) -> Packing:
         """For rows that are only read through, so that any padding after their last entry is free."""
         return self
 

@@ -5,15 +5,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import joblib
 from tqdm import tqdm
 
 from .._backend import hardware
-
-T = TypeVar("T")
 
 _SLICE_SECONDS = 0.3
 # Multiply-adds that a slow device does in a slice.
@@ -41,7 +39,7 @@ class Progress:
                 desc=name, total=total, delay=0 if verbose else 5, leave=bool(verbose), bar_format=shape, miniters=0
             )
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -74,7 +72,7 @@ class Progress:
             budget = max(1, int(budget / max((time.perf_counter() - started) / _SLICE_SECONDS, 1 / 4)))
         return state
 
-    def map(
+    def map[T](
         self, work: Callable[[Any], T], jobs: Sequence[Any], job_bytes: int = 1, threads: int | None = None
     ) -> list[T]:
         """Do the jobs. On a CPU their tight loops use one core each, so several run at once."""

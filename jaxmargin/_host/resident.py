@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backend import scratch
 from .._checks.faults import Fault
-from .._checks.status import Status
+from .._checks.status import Status, is_uncertified
 from .._qp import choice, driver
 from .._qp.method import FitPlan
 from .._svm import handover, stages
@@ -91,7 +91,7 @@ class Resident:
             if not plan.hands_over:
                 return self._run(None, plan, many, progress, jobs)
             outcome = self._run(None, plan, handover.trial(many, self._patience), progress, 0)
-            if not handover.is_needed(np.asarray(outcome.fit.status)).any():
+            if not is_uncertified(np.asarray(outcome.fit.status)).any():
                 progress.add(jobs)
                 return outcome
             second = self._run(

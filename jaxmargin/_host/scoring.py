@@ -9,7 +9,7 @@ import numpy as np
 
 from .._backend import hardware, lanes, programs
 from .._backend.hardware import Hardware
-from .._backend.indexing import tiles_in
+from .._backend.indexing import even_size
 from .._matrices.kernels import BaseKernel
 from .._matrices.kernels.products import LINEAR_BY_PRODUCTS
 from .._matrices.rows import Rows
@@ -122,7 +122,7 @@ class _OnDevice:
         width, outputs = self._packing.row_entries(X), len(self._groups) * self._coef.shape[1]
         work = _CHUNK_WORK * hardware.current().pace
         most = max(256, min(_CHUNK_ENTRIES // max(width, outputs), work // (len(self._coef) * (width + 64))))
-        size = tiles_in(X.shape[0], tiles_in(X.shape[0], min(most, _NEW_ROWS[-1] * hardware.current().pace)))
+        size = even_size(X.shape[0], min(most, _NEW_ROWS[-1] * hardware.current().pace))
         chunks = [X] if size == X.shape[0] else [X[start : start + size] for start in range(0, X.shape[0], size)]
         return np.concatenate([self._chunk(chunk, size, outputs) for chunk in chunks], axis=1, dtype=np.float64)
 

@@ -54,7 +54,7 @@ def sweep(fn: Callable[..., Any], *args: Any, chunk: int | None = None, progress
         traced = jax.make_jaxpr(mapped)(*(part[members[0]] for part in lanes.data))
     _refuse_traced(traced.consts)
     if not jax.sharding.get_abstract_mesh().empty or any(
-        var.aval.sharding.mesh.explicit_axes for var in traced.jaxpr.constvars
+        jax.typeof(constant).sharding.mesh.explicit_axes for constant in traced.consts
     ):
         raise ValueError(
             "sweep places its own chunks, so it cannot run on a mesh. There, jax.vmap splits sharded lanes."

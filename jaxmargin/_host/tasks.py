@@ -109,7 +109,7 @@ class Solution(NamedTuple):
     epsilon: float | None = None
 
     @classmethod
-    def walkover(cls, task: Task, kernel: BaseKernel, width: int) -> "Solution":
+    def walkover(cls, task: Task, kernel: BaseKernel, width: int) -> Solution:
         """For a task that lacks a class or a model. The lighter class then loses on every row."""
         zeros, b = np.zeros(len(task.y)), float(np.sign(task.y @ task.cost))
         return cls(zeros, zeros > 0, b, np.zeros(width) if kernel.explicit else None, zeros + b)

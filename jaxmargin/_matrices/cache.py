@@ -9,10 +9,8 @@ from jax import lax
 from .._backend import fusing, indexing, loops, single_kernel
 from .._backend.scratch import REUSED_BYTES, Unwritten
 from .._backend.shards import UNSHARDED
-from .gram import Gram
+from .gram import DEAR_ENTRY, Gram
 
-# A variable that went straight to a bound seldom moves again. Its row is worth writing only at this cost.
-_DEAR_ENTRY = 300
 _DEARER_THAN_A_GATHER = 512
 # Multiply-adds, with 64 for an exponential, under which computing a row again beats keeping track of it.
 _CHEAP_ROW = 2**18
@@ -124,7 +122,8 @@ def add_product(
     hits, misses = fusing.tallies(ranks == _HIT, ranks > _SPARE)
 
     places = jnp.arange(size, dtype=jnp.int32)
-    worthy = (ranks >= _SPARE) & ((ranks != _SETTLED) | (gram.entry_cost >= _DEAR_ENTRY))
+    # A variable that went straight to a bound seldom moves again, so its row is worth writing only if it is dear.
+    worthy = (ranks >= _SPARE) & ((ranks != _SETTLED) | (gram.entry_cost >= DEAR_ENTRY))
     admitted = worthy & (places < indexing.round_up(misses, gram.tile_rows))
     # The last pass is filled up with the first row, which unlike an arbitrary one has been written.
     found = jnp.where(places < hits, order[::-1], order[-1])

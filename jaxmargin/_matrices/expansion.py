@@ -40,7 +40,7 @@ def _tile_shape(train_rows: int, new_rows: Any, itemsize: int, hardware: Hardwar
     """Equal tiles, so that little is spent on padding, with sides that fill whole vector registers."""
 
     def even(total: int, most: int) -> int:
-        side = indexing.tiles_in(total, indexing.tiles_in(total, most))
+        side = indexing.even_size(total, most)
         return indexing.round_up(side, 32) if side > 32 else side
 
     entries, new_rows = (

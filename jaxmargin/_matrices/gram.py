@@ -5,7 +5,7 @@ Rows are named by ids that count through all shards. An id out of range is paddi
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,9 @@ from .._backend.numerics import matmul
 from .._backend.shards import UNSHARDED, Shards
 from .rows import Rows
 
-T = TypeVar("T")
-
 _STATIC = {"static": True}
+# The `entry_cost` from which computing a value of dense rows costs several times what keeping it does.
+DEAR_ENTRY = 300
 
 
 Then = Callable[[Any, jax.Array], Any]
@@ -46,7 +46,7 @@ class Rounding(NamedTuple):
     twins: jax.Array
 
     @classmethod
-    def of(cls, kernel: Any, lengths: jax.Array, X: Rows) -> "Rounding":
+    def of(cls, kernel: Any, lengths: jax.Array, X: Rows) -> Rounding:
         own = jnp.arange(len(lengths), dtype=jnp.int32)
         prints = X.times(jnp.asarray(np.cos(np.arange(X.shape[1]) * 1.7 + 0.4), X.dtype))
         slots = jax.lax.bitcast_convert_type(prints.astype(jnp.float32), jnp.uint32) % np.uint32(4 * len(own) + 1)
@@ -80,12 +80,12 @@ class Gram:
         return self.diagonal.shape[0] * self.shards.count
 
     @property
-    def of_rows(self) -> "Gram":
+    def of_rows(self) -> Gram:
         """The matrix with a line for each row, where this one has a line for each of a row's variables."""
         return self
 
     @property
-    def distinct(self) -> "Gram":
+    def distinct(self) -> Gram:
         """The matrix without the lines that this one repeats on purpose."""
         return self
 
@@ -208,7 +208,7 @@ class Gram:
         """`scores + K @ factors`."""
         return self.add_product(scores, jnp.arange(self.size, dtype=jnp.int32), self.shards.gather(factors))
 
-    def rounded_part(self, ids: jax.Array) -> Callable[[Any, Callable[[jax.Array, jax.Array], T]], T]:
+    def rounded_part[T](self, ids: jax.Array) -> Callable[[Any, Callable[[jax.Array, jax.Array], T]], T]:
         """`part`, which hands the values and the typical rounding error of each, in epsilons, to a function."""
         values_at, lengths = self.part(ids), self.rounding.lengths
         own = self.shards.take_rows(lengths, self._real(ids))
@@ -225,7 +225,7 @@ class Gram:
 
         return at
 
-    def stored(self) -> "Gram":
+    def stored(self) -> Gram:
         """The same matrix, with every value computed now."""
         # Another lane may use a row whose values overflow, which this lane's zero factor would not cancel.
         sound = jnp.isfinite(self.diagonal)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from .._backend import fusing, indexing, loops
 from .._backend.shards import UNSHARDED, Shards
-from .gram import Gram, Then, as_they_are
+from .gram import DEAR_ENTRY, Gram, Then, as_they_are
 from .rows import DenseRows, Rows
 
 _LEAST_PART = 1024
@@ -38,7 +38,7 @@ class OfPairs(Gram):
 
     @property
     def has_long_rows(self) -> bool:
-        return self.entry_cost >= (300 if self.X.dense else 2000)
+        return self.entry_cost >= (DEAR_ENTRY if self.X.dense else 2000)
 
     def _side(self, ids: jax.Array | None, shards: Shards = UNSHARDED) -> _Side:
         return _Side(self._named(ids, shards), self.X.chosen(ids, shards))

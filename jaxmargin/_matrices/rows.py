@@ -219,21 +219,21 @@ class DenseRows(Rows):
     def column_magnitudes(self) -> jax.Array:
         return jnp.max(jnp.abs(self.values), axis=0)
 
-    def keep(self, used: jax.Array) -> "DenseRows":
+    def keep(self, used: jax.Array) -> DenseRows:
         return DenseRows(jnp.where(used[:, None], self.values, 0))
 
-    def centred(self, used: jax.Array, shards: Shards = UNSHARDED) -> tuple["DenseRows", jax.Array]:
+    def centred(self, used: jax.Array, shards: Shards = UNSHARDED) -> tuple[DenseRows, jax.Array]:
         centre = centre_of(self.values, used, shards)
         return DenseRows(self.values - centre[None, :]).keep(used), centre
 
-    def padded(self, extra: int) -> "DenseRows":
+    def padded(self, extra: int) -> DenseRows:
         return DenseRows(jnp.pad(self.values, ((0, extra), (0, 0))))
 
     def sound(self, support: jax.Array) -> jax.Array:
         """The rows of `support` in any lane. A broken row that another lane uses must not spoil this one."""
         return in_any_lane(support) & in_any_lane(jax.lax.stop_gradient(self).finite())
 
-    def expand(self, terms: expansion.Terms, new: "DenseRows", hardware: Hardware) -> jax.Array:
+    def expand(self, terms: expansion.Terms, new: DenseRows, hardware: Hardware) -> jax.Array:
         live = terms.live is not None and terms.kernel.takes_zero_rows and hardware.visits_rows
         terms = terms if live else terms._replace(support=self.sound(terms.support))
         centre = centre_of(self.values, terms.support) if terms.kernel.shift_invariant else None

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +16,6 @@ from .._backend.numerics import matmul
 from .._backend.shards import UNSHARDED, Shards
 from .expansion import Terms
 from .rows import Rows
-
-T = TypeVar("T")
 
 # Dense columns that one pass over the entries serves: their sums stay in vector registers.
 PASS_WIDTH = 64
@@ -56,7 +54,7 @@ class SparseRows(Rows):
         column = indexing.at(self.columns, k) + line * self.width
         return column if self.renamed is None else indexing.at(self.renamed, column), indexing.at(self.values, k)
 
-    def _fold_places(self, row: jax.Array, visit: Callable[[T, jax.Array], T], start: T, stride: int) -> T:
+    def _fold_places[T](self, row: jax.Array, visit: Callable[[T, jax.Array], T], start: T, stride: int) -> T:
         end = indexing.at(self.starts, row + 1)
 
         def step(carry: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
@@ -64,7 +62,7 @@ class SparseRows(Rows):
 
         return loops.while_loop(lambda carry: carry[0] < end, step, (indexing.at(self.starts, row), start))[1]
 
-    def fold_row(self, row: jax.Array, visit: Callable[[T, jax.Array, jax.Array], T], start: T) -> T:
+    def fold_row[T](self, row: jax.Array, visit: Callable[[T, jax.Array, jax.Array], T], start: T) -> T:
         """Fold `visit(carry, column, value)` over the entries of `row`. A row out of range is empty."""
         return self._fold_places(row, lambda carry, k: visit(carry, *self._entry(k)), start, 1)
 
@@ -87,7 +85,7 @@ class SparseRows(Rows):
 
         return self._fold_places(jnp.where(jnp.max(jnp.abs(factor)) == 0, self.shape[0], row), add_group, total, GROUP)
 
-    def _over(self, rows: jax.Array | None, visit: Callable[[jax.Array, jax.Array, T], T], start: T) -> T:
+    def _over[T](self, rows: jax.Array | None, visit: Callable[[jax.Array, jax.Array, T], T], start: T) -> T:
         """Fold `visit(position, row, carry)` over `rows`, by default all of them."""
 
         def one(k: jax.Array, carry: T) -> T:
@@ -136,7 +134,7 @@ class SparseRows(Rows):
         start = jnp.zeros(self.width, jnp.int32), jnp.int32(0)
         return self._over(rows, lambda _, row, carry: self.fold_row(row, meet, carry), start)
 
-    def times_rows(self, other: "SparseRows", chosen: jax.Array, rows: jax.Array | None = None) -> jax.Array:
+    def times_rows(self, other: SparseRows, chosen: jax.Array, rows: jax.Array | None = None) -> jax.Array:
         """`X[rows] @ other[chosen].T`, for up to `PASS_WIDTH` chosen rows.
 
         They are made dense on the columns that they use alone, which keeps them in the cache.
@@ -176,14 +174,14 @@ class SparseRows(Rows):
     def column_magnitudes(self) -> jax.Array:
         return jnp.zeros(self.width, self.dtype).at[self.columns].max(jnp.abs(self.values))
 
-    def keep(self, used: jax.Array) -> "SparseRows":
+    def keep(self, used: jax.Array) -> SparseRows:
         # They come from the estimators, and are already clean.
         return self
 
-    def padded(self, extra: int) -> "SparseRows":
+    def padded(self, extra: int) -> SparseRows:
         return dataclasses.replace(self, starts=jnp.pad(self.starts, (0, extra), mode="edge"))
 
-    def expand(self, terms: Terms, new: "SparseRows", hardware: Hardware) -> jax.Array:
+    def expand(self, terms: Terms, new: SparseRows, hardware: Hardware) -> jax.Array:
         norms, new_norms = self.squared_norms(), new.squared_norms()[:, None]
         tiles, count = indexing.compact_by_loop(terms.support, PASS_WIDTH)
 

@@ -65,6 +65,11 @@ def judge(now: Rounds, scores: jax.Array) -> Verdict:
     return Verdict(jnp.sum(jnp.where(own, scores, 0), axis=0) - best, rival)
 
 
+def by_class(classes: jax.Array, move: jax.Array, own: jax.Array, rival: jax.Array) -> jax.Array:
+    """What a move adds to each of the `classes`."""
+    return jnp.where(classes == own, move, jnp.where(classes == rival, -move, 0))
+
+
 def along(row: jax.Array) -> Callable[..., jax.Array]:
     """For `learn`, if each line of w moves along this `row`."""
 
@@ -117,8 +122,7 @@ class Game:
         wanted = live & (tau != 0)
         move = by_line = jnp.where(wanted & allowed, tau * now.steps, 0)
         if now.labels is not None:
-            classes = _classes(model.b)
-            by_line = jnp.where(classes == now.labels, move, jnp.where(classes == verdict.rival, -move, 0))
+            by_line = by_class(_classes(model.b), move, now.labels, verdict.rival)
         # Pallas cannot negate a flag that each warp holds.
         sound = (now.steps == 0) | (jnp.abs(verdict.margin) < jnp.inf)
         b = jnp.where(sound, model.b + by_line if self.bias else model.b, jnp.nan)

@@ -18,7 +18,7 @@ from .._backend.numerics import matmul
 from .._backend.shards import UNSHARDED
 from .._matrices.gram import Gram
 from .game import Game, Model, Played, Rounds
-from .rounds import block_size, eventful, in_blocks, resolve
+from .rounds import eventful, in_blocks, resolve
 
 
 class _Waiting(NamedTuple):
@@ -29,7 +29,7 @@ class _Waiting(NamedTuple):
     length: jax.Array
 
     @classmethod
-    def none(cls, gram: Gram, room: int, scores: jax.Array) -> "_Waiting":
+    def none(cls, gram: Gram, room: int, scores: jax.Array) -> _Waiting:
         return cls(
             jnp.full(room, gram.size, jnp.int32), jnp.zeros((room, *scores.shape[1:]), scores.dtype), jnp.int32(0)
         )
@@ -43,7 +43,7 @@ class _Waiting(NamedTuple):
 
         return loops.fori_loop(indexing.tiles_in(self.length, size), add, scores)
 
-    def with_block(self, gram: Gram, rows: jax.Array, factors: jax.Array, listed: jax.Array) -> "_Waiting":
+    def with_block(self, gram: Gram, rows: jax.Array, factors: jax.Array, listed: jax.Array) -> _Waiting:
         # A row whose values overflow would spoil the lanes that do not use it.
         places, count = gram.hardware.compact(listed & jnp.isfinite(indexing.take(gram.diagonal, rows)))
         new = jnp.where(places < len(rows), indexing.take(rows, places), gram.size), UNSHARDED.take(factors, places)
@@ -52,7 +52,7 @@ class _Waiting(NamedTuple):
         )
         return _Waiting(*joined, self.length + count)  # type: ignore[call-arg, arg-type]
 
-    def settled(self, gram: Gram, scores: jax.Array, wanted: jax.Array, most: int) -> tuple[jax.Array, "_Waiting"]:
+    def settled(self, gram: Gram, scores: jax.Array, wanted: jax.Array, most: int) -> tuple[jax.Array, _Waiting]:
         """If it is `wanted`, move them all into the scores. They must then be at `most` so many."""
         ids, factors = self.ids[:most], self.factors[:most]
         scores = gram.add_listed(scores, ids, factors, jnp.where(wanted, self.length, 0))[0]
@@ -68,7 +68,7 @@ def by_gram_blocks(
     Lanes that have a `shared_order` list their updates together, and so share their kernel values.
     """
     hardware, count = gram.hardware, len(rounds.steps)
-    size, batch = block_size(count, hardware.round_block), gram.tile_rows
+    size, batch = indexing.even_size(count, hardware.round_block), gram.tile_rows
     most, play = indexing.round_up(batch + size, batch), functools.partial(resolve, hardware=hardware)
     play = sequential_vmap(play) if shared_order and hardware.visits_rows else play  # type: ignore[assignment]
 

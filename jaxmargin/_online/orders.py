@@ -28,11 +28,11 @@ class Rectangle(NamedTuple):
     bits: Any
 
     @classmethod
-    def of(cls, rows: int) -> "Rectangle":
+    def of(cls, rows: int) -> Rectangle:
         bits = max(2, (rows - 1).bit_length() // 2)
         return cls(rows, max(4, indexing.tiles_in(rows, 1 << bits)), bits)
 
-    def traced(self) -> "Rectangle":
+    def traced(self) -> Rectangle:
         return Rectangle._make(map(np.int32, self))
 
     @property

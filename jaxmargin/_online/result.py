@@ -29,7 +29,7 @@ class Carries(NamedTuple):
     rounds_carried: jax.Array
 
     @classmethod
-    def none(cls, w: Any, b: Any, lanes: tuple[int, ...] = ()) -> "Carries":
+    def none(cls, w: Any, b: Any, lanes: tuple[int, ...] = ()) -> Carries:
         xp = b.__array_namespace__()
         return cls(xp.zeros_like(w), xp.zeros_like(b), *[xp.zeros(lanes, dtype=b.dtype)] * 2)
 
@@ -96,9 +96,9 @@ class PerceptronResult(HasStatus):
     mistaken: jax.Array | None = None
     carries: Carries | None = None
     history: History | None = None
-    snapshots: "PerceptronResult | None" = None
+    snapshots: PerceptronResult | None = None
 
-    def with_kernel(self, kernel: BaseKernel) -> "PerceptronResult":
+    def with_kernel(self, kernel: BaseKernel) -> PerceptronResult:
         if (snapshots := self.snapshots) is not None:
             count = len(snapshots)
             copies = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), kernel)
@@ -114,7 +114,7 @@ class PerceptronResult(HasStatus):
         xp = start.__array_namespace__()
         return xp.where(rounds > 0, (self.sums[part] + carries[part]) / xp.maximum(rounds, 1), start)
 
-    def resumed(self, dtype: Any, average: bool) -> "PerceptronResult":
+    def resumed(self, dtype: Any, average: bool) -> PerceptronResult:
         """The state that a run in `dtype` goes on from."""
         w, b, coef = jax.tree.map(lambda part: part.astype(dtype), (self.w, self.b, self.coef))
         counts = self.mistakes, self.updates, self.rounds, self.last_mistake

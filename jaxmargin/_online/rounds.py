@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from .._matrices.rows import DenseRows, Rows
 from . import segments
 from .game import Game, Model, Played, Rounds, Verdict, along, judge
 from .segments import Standing
-
-T = TypeVar("T")
 
 _GATHERED_BYTES = 2**21
 
@@ -29,7 +27,7 @@ def in_lockstep(X: jax.Array, game: Game, model: Model, rounds: Rounds) -> tuple
     return loops.scan(one_round, model, rounds)
 
 
-def _entry(lists: T, place: jax.Array) -> T:
+def _entry[T](lists: T, place: jax.Array) -> T:
     return jax.tree.map(lambda values: indexing.at(values, place), lists)
 
 
@@ -108,13 +106,11 @@ def by_feature_blocks(
     return in_blocks(one_block, hardware.round_block, model, rounds)
 
 
-def block_size(rounds: int, most: int) -> int:
-    return indexing.tiles_in(rounds, indexing.tiles_in(rounds, most))
-
-
-def in_blocks(play: Callable[[T, Rounds], tuple[T, Played]], most: int, start: T, rounds: Rounds) -> tuple[T, Played]:
+def in_blocks[T](
+    play: Callable[[T, Rounds], tuple[T, Played]], most: int, start: T, rounds: Rounds
+) -> tuple[T, Played]:
     count = len(rounds.steps)
-    size = block_size(count, most)
+    size = indexing.even_size(count, most)
     blocks = jax.tree.map(lambda values: indexing.pad_rows(values, size).reshape(-1, size), rounds)
     end, played = loops.scan(play, start, blocks)
     return end, jax.tree.map(lambda values: values.ravel()[:count], played)

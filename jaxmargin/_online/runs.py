@@ -47,7 +47,7 @@ def run(X: Rows, kernel: BaseKernel, lane: RunLane, plan: RunPlan) -> tuple[Perc
     def run_all(shared: tuple[Any, BaseKernel], many: RunLane) -> tuple[PerceptronResult, jax.Array]:
         used, count = jnp.any(many.where & (many.weights > 0), axis=0), lanes.count(many)
         one_order = not linear and count > 1 and lanes.count((many.seeds, many.epochs)) == 1 and not hardware.sweeping
-        store = fits and hardware.sharing(count) >= 3 and (n <= _FEW_ROWS or not one_order)
+        store = fits and hardware.repays_storing(count) and (n <= _FEW_ROWS or not one_order)
         one_order &= not store
         space: Space = Features(shared[0], hardware, many.seeds is not None)
         if not linear:

@@ -22,12 +22,12 @@ class Standing(NamedTuple):
     kept: Any = None
 
     @classmethod
-    def at_start(cls, model: Model, ends: jax.Array) -> "Standing":
+    def at_start(cls, model: Model, ends: jax.Array) -> Standing:
         if len(ends) == 1:
             return cls(model)
         return cls(model, ends, jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (len(ends), *leaf.shape)), model))
 
-    def later(self, places: int) -> "Standing":
+    def later(self, places: int) -> Standing:
         """For the part of the list that begins after so many places."""
         return self if self.ends is None else self._replace(ends=self.ends - places)
 

@@ -90,7 +90,7 @@ class Coefficients:
     @classmethod
     def of(
         cls, X: Rows, kernel: BaseKernel, used: jax.Array, hardware: Hardware, *, store: bool, shared_order: bool
-    ) -> "Coefficients":
+    ) -> Coefficients:
         rows, _, flaws = kernel.screen(X, used, UNSHARDED, centre=kernel.shift_invariant)
         gram = kernel.gram(rows, UNSHARDED, hardware, original=X)
         flaws[Fault.OVERFLOW] = flaws.get(Fault.OVERFLOW, False) | ~jnp.isfinite(gram.diagonal)

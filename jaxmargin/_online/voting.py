@@ -16,6 +16,7 @@ from .._backend.numerics import PRECISION, inner
 from .._backend.shards import UNSHARDED
 from .._matrices.kernels import BaseKernel
 from . import orders
+from .game import by_class
 from .result import History
 
 _NO_DERIVATIVE = "A vote cannot be differentiated, since it counts signs. Use the mean."
@@ -60,7 +61,7 @@ def _of_run(shared: tuple[BaseKernel, Any, jax.Array], history: History, hardwar
             if history.labels is not None:
                 classes = jnp.arange(lines, dtype=jnp.int32)[:, None]
                 own, rival = indexing.take(history.labels, rows)[None], indexing.take(history.rivals, some)[None]
-                factors = jnp.where(classes == own, factors, jnp.where(classes == rival, -factors, 0))
+                factors = by_class(classes, factors, own, rival)
             so_far = jnp.where((steps[:, None] >= steps[None, :])[None], factors[:, None, :], 0)
             scores = carry[0][:, None] + jnp.einsum(
                 "kab,bm->kam", so_far, values_at(rows, new) + history.constant, precision=PRECISION
@@ -73,7 +74,7 @@ def _of_run(shared: tuple[BaseKernel, Any, jax.Array], history: History, hardwar
         return loops.fori_loop(indexing.tiles_in(count, _UPDATES), add_tile, (start, first_life * _ballots(start)))[1].T
 
     most = max(hardware.tile_bytes // (16 * lines * _UPDATES * X_new.dtype.itemsize), 128)
-    size = indexing.tiles_in(len(X_new), indexing.tiles_in(len(X_new), most))
+    size = indexing.even_size(len(X_new), most)
     tiles = jnp.pad(X_new, ((0, -len(X_new) % size), (0, 0)), mode="edge").reshape(-1, size, X_new.shape[1])
     return lax.map(of_rows, tiles).reshape(-1, *history.b.shape)[: len(X_new)]
 

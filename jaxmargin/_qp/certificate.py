@@ -29,7 +29,7 @@ class Certificate(NamedTuple):
     unit: Any = None
 
     @classmethod
-    def blank(cls, problem: Problem) -> "Certificate":
+    def blank(cls, problem: Problem) -> Certificate:
         return cls(*[jnp.full((), jnp.nan, problem.linear.dtype)] * (len(cls._fields) - 2 * (not problem.totals)))
 
 

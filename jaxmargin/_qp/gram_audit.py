@@ -79,7 +79,7 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
 
 
 def _review(
-    gram: Gram, problem: Problem, point: Point, resum: "_Resummer", noise: jax.Array, expected_drift: jax.Array
+    gram: Gram, problem: Problem, point: Point, resum: _Resummer, noise: jax.Array, expected_drift: jax.Array
 ) -> tuple[jax.Array, ...]:
     """The scores, a bound on the error of each, and which of them were summed again."""
     coef, shards, eps = point.coef, problem.shards, epsilon(point.coef)

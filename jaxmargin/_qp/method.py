@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 from jax.custom_batching import sequential_vmap
@@ -17,14 +17,12 @@ from .._matrices.repeated import Repeated, folded
 from .._matrices.rows import Rows
 from .problem import Problem
 
-T = TypeVar("T")
-
 
 @dataclasses.dataclass(frozen=True)
 class FitPlan:
     """What is settled about a fit before any value is seen."""
 
-    method: "Method"
+    method: Method
     # What poses the program. A row has `per_row` variables that do not interact, or `copies` that count as one.
     formulation: Any
     # Whether there is an equality, whose multiplier is b.
@@ -56,7 +54,7 @@ class FitPlan:
     @property
     def sums_to_zero(self) -> bool:
         """Whether coef does, so that a shift of the rows changes no linear model."""
-        return self.bias and self.formulation.totals != 1
+        return self.bias and self.formulation.balanced
 
     def of_rows(self, values: jax.Array) -> jax.Array:
         """From what each variable adds to a model, to what each row does."""
@@ -77,11 +75,11 @@ class FitPlan:
     def gram_bytes(self, X: Rows) -> int:
         return X.shape[0] ** 2 * self.shards.count * X.dtype.itemsize
 
-    def for_shared_rows(self, X: Rows, lanes: int) -> "FitPlan":
+    def for_shared_rows(self, X: Rows, lanes: int) -> FitPlan:
         gains = min(self.lanes_at_once(X, lanes, own_rows=False), lanes) > self.hardware.side_by_side(lanes)
         return dataclasses.replace(self, together=gains)
 
-    def in_turn(self, function: Callable[..., T]) -> Callable[..., T]:
+    def in_turn[T](self, function: Callable[..., T]) -> Callable[..., T]:
         """For what each lane does alone, even if they advance together. It must close over no traced value."""
         return sequential_vmap(function) if self.together else function
 

@@ -34,7 +34,7 @@ class Program:
     max_steps: jax.Array
     # The share of tol at which to ask for a certificate.
     aim: jax.Array
-    plan: "FitPlan" = dataclasses.field(metadata=_STATIC)
+    plan: FitPlan = dataclasses.field(metadata=_STATIC)
     ridge: jax.Array | None = None
     # Of the groups that span the rows, if they are not zero.
     totals: tuple[jax.Array, ...] = ()

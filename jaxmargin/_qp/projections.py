@@ -1,7 +1,7 @@
 """Roots of piecewise linear functions, and the projection that is one of them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ import jax.numpy as jnp
 from .._backend import fusing, loops
 from .._backend.numerics import epsilon
 from .._backend.shards import Shards
-
-T = TypeVar("T")
 
 # The value, the slope, and the size under which the value is only rounding error.
 Line = Callable[[jax.Array], tuple[jax.Array, jax.Array, jax.Array]]
@@ -45,7 +43,7 @@ def rising_root(line: Line, guess: jax.Array, low: jax.Array, high: jax.Array, u
     return loops.while_loop(lambda search: search.going, step, start, unroll).point
 
 
-def bisect(
+def bisect[T](
     rising: Callable[[jax.Array, T], tuple[jax.Array, T]],
     low: jax.Array,
     high: jax.Array,

@@ -29,6 +29,7 @@ ON_GRAM = True
 # A round cuts its own violation to this share: more would be undone by the variables left outside.
 _REDUCTION = 0.1
 _PAIR_STEPS_PER_VARIABLE = 16
+_STORED_ROWS = 4160
 
 
 class Work(NamedTuple):
@@ -61,15 +62,10 @@ def lockstep(X: Rows, plan: FitPlan, own_rows: bool) -> int:
 def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
     small = X.shape[0] * plan.shards.count <= plan.hardware.whole_problem
     # With few long rows, the blocks of the rounds would cost more than the whole matrix.
-    wide = X.dense and X.shape[0] <= min(X.shape[1], 4160)
-    return small or (
-        (
-            wide
-            or (plan.hardware.sharing(lanes) >= 3 and not plan.hands_over)
-            or (plan.per_row > 1 and X.shape[0] <= 4160)
-        )
-        and plan.gram_bytes(X) <= plan.memory
-    )
+    wide = X.dense and X.shape[0] <= min(X.shape[1], _STORED_ROWS)
+    shared = plan.hardware.repays_storing(lanes) and not plan.hands_over
+    many_columns = plan.per_row > 1 and X.shape[0] <= _STORED_ROWS
+    return small or ((wide or shared or many_columns) and plan.gram_bytes(X) <= plan.memory)
 
 
 def default_max_steps(rows: int) -> int:

@@ -44,6 +44,8 @@ class Formulation:
     # Whether its program has a ridge, and how many groups with a total.
     smooth: ClassVar[bool] = False
     totals: ClassVar[int] = 0
+    # Whether its totals cancel, so that a constant is among its models.
+    balanced: ClassVar[bool] = True
     # Whether y holds real targets. Then `iterate` keeps the sign of coef, since no label gives it.
     regression: ClassVar[bool] = False
     # Whether, with a bias, it needs both of the labels ±1.
@@ -131,9 +133,14 @@ class NuHinge(Hinge):
     name: ClassVar[str] = "nu_svm"
     totals: ClassVar[int] = 2
 
+    @staticmethod
+    def largest_nu(one: Any, other: Any) -> Any:
+        """For two classes of these weights."""
+        return 2 * one.clip(max=other) / (one + other)
+
     def faults(self, lane: Any, plan: FitPlan) -> dict[Fault, jax.Array]:
         sides = plan.shards.sums(*(jnp.where(lane.y == side, costs(lane, plan), 0) for side in (1, -1)))
-        too_large = lane.setting * (sides[0] + sides[1]) > 2 * jnp.minimum(*sides) * (1 + 4 * epsilon(lane.y))
+        too_large = lane.setting > self.largest_nu(*sides) * (1 + 4 * epsilon(lane.y))
         return super().faults(lane, plan) | {Fault.NU_TOO_LARGE: too_large}
 
     def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
@@ -152,6 +159,7 @@ class OneClass(Formulation):
 
     name: ClassVar[str] = "one_class_svm"
     totals: ClassVar[int] = 1
+    balanced: ClassVar[bool] = False
 
     def pose(self, lane: Any, plan: FitPlan, aim: Any) -> Problem:
         cost = costs(lane, plan)
@@ -173,7 +181,7 @@ class Tube(Formulation):
         return {Fault.TARGETS: ~jnp.isfinite(y)}
 
     def faults(self, lane: Any, plan: FitPlan) -> dict[Fault, jax.Array]:
-        return super().faults(lane, plan) or {Fault.EPSILON: wrong_weights(lane.setting)}
+        return super().faults(lane, plan) if self.totals else {Fault.EPSILON: wrong_weights(lane.setting)}
 
     def shift(self, lane: Any, plan: FitPlan) -> Any:
         return centre_of(lane.y[:, None], lane.weights > 0, plan.shards)[0] if plan.bias else None

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from .._backend import loops
-from .._checks.status import Status
+from .._checks.status import is_uncertified
 from .._qp import choice
 from .._qp.method import FitPlan
 from . import outcome, stages
@@ -20,10 +20,6 @@ def trial(lane: FitLane, patience: int) -> FitLane:
     return lane._replace(max_steps=(lane.max_steps // 4).clip(max=patience))
 
 
-def is_needed(status: Any) -> Any:
-    return (status == int(Status.MAX_STEPS)) | (status == int(Status.STALLED))
-
-
 def prepared_again(prepared: stages.Prepared, plan: FitPlan) -> stages.Prepared:
     if not plan.method.ON_GRAM:
         return prepared
@@ -32,13 +28,13 @@ def prepared_again(prepared: stages.Prepared, plan: FitPlan) -> stages.Prepared:
 
 
 def rest(lane: FitLane, first: Outcome) -> FitLane:
-    steps = jnp.where(is_needed(first.fit.status), lane.max_steps - first.fit.steps, 0)
+    steps = jnp.where(is_uncertified(first.fit.status), lane.max_steps - first.fit.steps, 0)
     return lane._replace(start=Start(first.fit.iterate), max_steps=steps)
 
 
 def joined(first: Outcome, second: Outcome) -> Outcome:
     fit = dataclasses.replace(second.fit, solver=first.fit.solver, steps=first.fit.steps + second.fit.steps)
-    return loops.select(is_needed(first.fit.status), second._replace(fit=fit), first)
+    return loops.select(is_uncertified(first.fit.status), second._replace(fit=fit), first)
 
 
 def solve(prepared: stages.Prepared, lane: FitLane, plan: FitPlan) -> Outcome:
@@ -52,4 +48,4 @@ def solve(prepared: stages.Prepared, lane: FitLane, plan: FitPlan) -> Outcome:
         return jnp.bool(False), joined(first, second)
 
     # A loop, not a cond: under vmap a cond would always do both, and copy the rows for each lane.
-    return loops.while_loop(lambda carry: carry[0], take_over, (is_needed(first.fit.status), first))[1]
+    return loops.while_loop(lambda carry: carry[0], take_over, (is_uncertified(first.fit.status), first))[1]

@@ -10,7 +10,7 @@ from .._backend import fusing, indexing
 from .._backend.numerics import epsilon
 from .._checks import faults
 from .._checks.faults import Fault
-from .._checks.status import Status
+from .._checks.status import Status, is_uncertified
 from .._matrices.kernels import LINEAR
 from .._qp import driver, fallback
 from .._qp.certificate import Certificate, certifies
@@ -49,13 +49,12 @@ def _judged(prepared: Prepared, posed: Posed, state: driver.State, w: Any, repai
         status = jnp.where(spoiled, jnp.int32(Status.STALLED), status)
     if not (repair and is_repairable(problem.plan)):
         return certificate, status
-    uncertified = (status == int(Status.MAX_STEPS)) | (status == int(Status.STALLED))
-    return fallback.best_multiple(problem, state.point.scores, errors, certificate, uncertified), status
+    return fallback.best_multiple(problem, state.point.scores, errors, certificate, is_uncertified(status)), status
 
 
 def is_repairable(plan: FitPlan) -> bool:
     """Whether there is a constant model that an uncertified fit could be worse than."""
-    return not plan.hard and plan.formulation.totals != 1
+    return not plan.hard and plan.formulation.balanced
 
 
 def _cause(prepared: Prepared, posed: Posed, state: driver.State) -> jax.Array:

@@ -63,7 +63,7 @@ class PassiveAggressive(Formula):
     linear: ClassVar[bool] = True
 
     @classmethod
-    def of(cls, C: Any, squared: bool, dtype: Any) -> "PassiveAggressive":
+    def of(cls, C: Any, squared: bool, dtype: Any) -> PassiveAggressive:
         return cls(rules.PassiveAggressive(C, squared).checked(dtype))
 
     @property

@@ -1,7 +1,7 @@
 """What every kernel answers. The defaults suit any function of two dense rows."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from ..expansion import Terms
 from ..gram import Gram, Rounding
 from ..recomputed import OfPairs
 from ..rows import DenseRows, Rows, centre_of
-
-T = TypeVar("T")
 
 
 class Screened(NamedTuple):
@@ -56,7 +54,7 @@ class BaseKernel:
         """`between`, computed about a `centre` if that helps. With `careful`, it is accurate however far they are."""
         return self.between(A, B)
 
-    def resolved(self, question: Callable[[Any], T]) -> T:
+    def resolved[T](self, question: Callable[[Any], T]) -> T:
         """`question(kernel)`, asked of the kernel that this one stands for."""
         return question(self)
 

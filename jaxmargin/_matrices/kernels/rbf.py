@@ -102,7 +102,7 @@ class RBF(ProductKernel):
     def distance_scales(self) -> Any:
         return self.gamma
 
-    def checked(self, X: Any, shards: int = 1) -> "RBF":
+    def checked(self, X: Any, shards: int = 1) -> RBF:
         if arguments.array(self.gamma, "gamma").ndim == 0:
             return RBF(arguments.scalar(self.gamma, "gamma", X.dtype))
         return RBF(arguments.vector(self.gamma, "gamma", X.shape[1], X.dtype, per="feature"))

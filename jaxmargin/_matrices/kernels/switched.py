@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from ..._backend import hardware, loops
 from .base import BaseKernel
 from .products import DEGREE_BITS, Polynomial, ProductKernel, Sigmoid
 from .rbf import RBF
-
-T = TypeVar("T")
 
 
 class _OfTracedDegree(Polynomial):
@@ -45,10 +43,10 @@ class Switched(ProductKernel):
     def _kinds(self) -> tuple[BaseKernel, ...]:
         return RBF(self.gamma), _OfTracedDegree(self.degree, self.gamma, self.coef0), Sigmoid(self.gamma, self.coef0)
 
-    def resolved(self, question: Callable[[Any], T]) -> T:
+    def resolved[T](self, question: Callable[[Any], T]) -> T:
         return hardware.current().switch(self.kind, [lambda own=own: question(own) for own in self._kinds])  # type: ignore[misc]
 
-    def _selected(self, question: Callable[[Any], T]) -> T:
+    def _selected[T](self, question: Callable[[Any], T]) -> T:
         """`resolved`, for answers so small that computing all of them costs less than compiling a branch for each."""
         return loops.select_from(self.kind, [question(own) for own in self._kinds])
 
