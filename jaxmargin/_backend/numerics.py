@@ -1,18 +1,24 @@
 """Arithmetic whose precision matters."""
 
 import functools
+import math
 import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from . import indexing
+from . import indexing, loops
 
 # The default is TF32 on recent GPUs and bfloat16 on TPUs: too coarse for a sign or a Gram matrix.
 PRECISION = lax.Precision.HIGHEST
+# The minimax polynomial for exp(-x) within ½ log 2 of zero, from its highest term. It is off by at most 2e-9.
+_DECAY = (0.00138436536, -0.00837415549, 0.041668002, -0.166664313, 0.499999942, -1.00000003, 1.0)
+# log 2, as a part whose small multiples are exact, and the rest.
+_LOG_TWO = 355 / 512, math.log(2) - 355 / 512
 
 
 def _is_short(length: Any) -> bool:
@@ -59,12 +65,46 @@ def inner(a: jax.Array, b: jax.Array) -> jax.Array:
     return lax.dot_general(a, b, (((a.ndim - 1,), (b.ndim - 1,)), ((), ())), precision=PRECISION)
 
 
-def self_inner(rows: jax.Array) -> jax.Array:
-    """`inner(rows, rows)`, computing only the blocks on and above the diagonal."""
+def _mirrored(rows: jax.Array) -> jax.Array:
     size = indexing.tiles_in(rows.shape[0], 4 * 16) * 16
     parts = dict(enumerate(rows[start : start + size] for start in range(0, rows.shape[0], size)))
     upper = {(i, j): inner(parts[i], parts[j]) for i in parts for j in parts if i <= j}
     return jnp.block([[upper[i, j] if i <= j else upper[j, i].T for j in parts] for i in parts])
+
+
+def self_inner(rows: jax.Array) -> jax.Array:
+    """`inner(rows, rows)`, computing only the blocks on and above the diagonal."""
+    count, width = rows.shape
+    if width < 4 * count:
+        return _mirrored(rows)
+    # The blocks are copies. Those of a few columns at a time stay in the cache.
+    size = indexing.even_size(width, 2 * count)
+
+    def add(index: jax.Array, total: jax.Array) -> jax.Array:
+        # The last tile slides back to fit, over columns that are done.
+        first = jnp.minimum(index * size, width - size)
+        fresh = first + jnp.arange(size, dtype=jnp.int32) >= index * size
+        return total + _mirrored(jnp.where(fresh[None, :], lax.dynamic_slice_in_dim(rows, first, size, 1), 0))
+
+    return loops.fori_loop(indexing.tiles_in(width, size), add, jnp.zeros((count, count), rows.dtype))
+
+
+@jax.custom_jvp
+def decay(x: jax.Array) -> jax.Array:
+    """`exp(-x)` for x ≥ 0. Knowing the sign, a CPU needs fewer instructions than for XLA's exponential."""
+    if x.dtype != np.float32 or jax.default_backend() != "cpu":
+        return jnp.exp(-x)
+    x = lax.select(x > 88, lax.full_like(x, 88), x)
+    # Adding this rounds to an integer, and leaves that, with the bias of an exponent, in the low bits.
+    rounder = np.float32(1.5 * 2**23 + 127)
+    bits = lax.bitcast_convert_type(rounder - x * math.log2(math.e), np.int32)
+    power = (bits - rounder.view(np.int32)).astype(np.float32)
+    rest = x + power * _LOG_TWO[0] + power * _LOG_TWO[1]
+    mantissa = functools.reduce(lambda total, term: total * rest + term, _DECAY[2:], _DECAY[0] * rest + _DECAY[1])
+    return mantissa * lax.bitcast_convert_type(bits << 23, np.float32)
+
+
+decay.defjvps(lambda change, value, _: -change * value)
 
 
 def epsilon(like: Any) -> float:
@@ -126,7 +166,9 @@ def short_dot(a: jax.Array, b: jax.Array) -> jax.Array:
 
 def short_max(values: jax.Array) -> jax.Array:
     """`values.max()` for a single-kernel loop, folded by halves so that XLA vectorises it."""
-    while values.shape[0] > 8 and values.shape[0] % 2 == 0:
+    least = max(8, len(values) // 32)
+    # After more than six folds, XLA cuts the chain where its first part is not vectorised, and takes three times as long.
+    while values.shape[0] > least and values.shape[0] % 2 == 0:
         half = values.shape[0] // 2
         values = jnp.maximum(values[:half], values[half:])
     return values.max()

@@ -16,10 +16,14 @@ def dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
+def _blocks(X: np.ndarray, least_rows: int = 1) -> Iterator[np.ndarray]:
+    size = max(2**16 // X.shape[1], least_rows)
+    return (X[start : start + size] for start in range(0, len(X), size))
+
+
 def widened(X: np.ndarray, least_rows: int = 1) -> Iterator[np.ndarray]:
     """The rows in float64, in blocks that fit the cache, which is far quicker than one copy of them all."""
-    size = max(2**16 // X.shape[1], least_rows)
-    return (X[start : start + size].astype(np.float64, copy=False) for start in range(0, len(X), size))
+    return (block.astype(np.float64, copy=False) for block in _blocks(X, least_rows))
 
 
 def in_float64(X: Any, rows: np.ndarray) -> Any:
@@ -51,8 +55,8 @@ def variance(X: Any) -> float:
             return X.multiply(X).mean() - X.mean() ** 2
         # In one pass, about a guess at the mean.
         guess, sums = sample_of(X).mean(dtype=np.float64), np.zeros(2)
-        for block in widened(X):
-            moved = (block - guess).ravel()
+        for block in _blocks(X):
+            moved = np.subtract(block, guess, dtype=np.float64).ravel()
             sums += moved.sum(), np.einsum("i,i", moved, moved)
         return sums[1] / X.size - (sums[0] / X.size) ** 2
 

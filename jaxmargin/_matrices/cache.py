@@ -1,5 +1,6 @@
 """Recomputed Gram rows, kept for the variables that are likely to move again."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,9 +10,10 @@ from jax import lax
 from .._backend import fusing, indexing, loops, single_kernel
 from .._backend.scratch import REUSED_BYTES, Unwritten
 from .._backend.shards import UNSHARDED
-from .gram import DEAR_ENTRY, Gram
+from .gram import DEAR_ENTRY, Gram, Then
 
-_DEARER_THAN_A_GATHER = 512
+# The `entry_cost` above which a value that is computed again costs more than fresh memory, and than a gather.
+_GROWING_ENTRY, _DEARER_THAN_A_GATHER = 32, 512
 # Multiply-adds, with 64 for an exponential, under which computing a row again beats keeping track of it.
 _CHEAP_ROW = 2**18
 # The order in which a working set is listed, from last to first.
@@ -26,24 +28,28 @@ class RowCache(NamedTuple):
     spare: jax.Array
     # For each of this shard's rows, the slot that it was last given.
     slot_of: jax.Array
+    # If it may grow, the slots that `values` has room for.
+    room: jax.Array | None
 
 
-def _rows_per_slot(gram: Gram) -> int:
-    return 4 if gram.entry_cost > 32 else 6
+def _usual_slots(gram: Gram, rows: Any) -> Any:
+    """Fresh memory costs as much per entry as a kernel on 100 features, so a cache starts with a share of the rows."""
+    return rows // (4 if gram.entry_cost > _GROWING_ENTRY else 6)
 
 
 def slots_for(gram: Gram, memory: int, *, unwritten: bool) -> int:
-    """How many rows are worth keeping. Fresh memory costs as much per entry as a kernel on 100 features."""
+    """How many rows may be worth keeping. Unless it is `unwritten`, room costs even if it is never used."""
     if not gram.worth_caching or gram.size * (gram.entry_cost + 64) <= _CHEAP_ROW:
         return 0
     row_bytes = gram.diagonal.shape[0] * gram.diagonal.dtype.itemsize
     whole, cost = gram.size * row_bytes, gram.entry_cost
     # Up to a share of the rows, which is larger where a miss is dearer and the whole is small.
-    share = max(whole // _rows_per_slot(gram), min(whole * 2 // 5, cost * 2**17), 2**24)
+    share = max(_usual_slots(gram, whole), min(whole * 2 // 5, cost * 2**17), 2**24)
     share = min(share, max(2**29, cost * 2**22))
-    if gram.has_long_rows:
-        # Any row may be wanted again and again. Unless it is `unwritten`, room costs even if it is never used.
-        share = whole if unwritten else max(share, whole // 2)
+    if unwritten and (gram.has_long_rows or (share > REUSED_BYTES and cost > _GROWING_ENTRY)):
+        share = whole
+    elif gram.has_long_rows:
+        share = max(share, whole // 2)
     slots = min(min(memory, share) // row_bytes, gram.size)
     return slots if slots >= gram.tile_rows else 0
 
@@ -54,24 +60,40 @@ def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
     most = slots if gram.live_tiles is None else min(4 * slots, rows if gram.has_long_rows else rows // 2)
     values = Unwritten(shape, dtype) if unwritten else jnp.zeros(shape, dtype)
     owner = jnp.full(max(most, slots), gram.size, jnp.int32)
-    room = shape[0] // _tiles(gram)
-    if gram.live_tiles is not None and not gram.has_long_rows and shape[0] * shape[1] * dtype.itemsize > REUSED_BYTES:
-        room = jnp.minimum(room, gram.live_tiles * gram.tile_columns // _rows_per_slot(gram))
-    usable = jnp.arange(len(owner), dtype=jnp.int32) < room
-    return RowCache(values, owner, jnp.where(usable, jnp.float32(jnp.inf), -jnp.inf), jnp.zeros(rows, jnp.int32))
+    room = usual = jnp.asarray(shape[0] // _tiles(gram), jnp.int32)
+    if unwritten and not gram.has_long_rows and shape[0] * shape[1] * dtype.itemsize > REUSED_BYTES:
+        usual = jnp.minimum(room, _usual_slots(gram, _tiles(gram) * gram.tile_columns))
+    spare = jnp.where(jnp.arange(len(owner), dtype=jnp.int32) < usual, jnp.float32(jnp.inf), -jnp.inf)
+    grows = unwritten and not gram.has_long_rows and gram.entry_cost > _GROWING_ENTRY
+    return RowCache(values, owner, spare, jnp.zeros(rows, jnp.int32), room if grows else None)
+
+
+def _grown(gram: Gram, cache: RowCache) -> RowCache:
+    """With twice as many slots in use as free variables hold, if there is room."""
+    if cache.room is None:
+        return cache
+    vacant = cache.owner == gram.size
+    wanted = jnp.minimum(2 * UNSHARDED.sum(~vacant & (cache.spare == -jnp.inf)), cache.room)
+    return cache._replace(
+        spare=jnp.where(vacant & (jnp.arange(len(vacant), dtype=jnp.int32) < wanted), jnp.inf, cache.spare)
+    )
 
 
 def _tiles(gram: Gram) -> Any:
     return 1 if gram.live_tiles is None else gram.live_tiles
 
 
-def block(gram: Gram, cache: RowCache, ids: jax.Array) -> jax.Array:
+def _is_worth_reading(gram: Gram) -> bool:
+    return gram.has_long_rows and gram.entry_cost >= _DEARER_THAN_A_GATHER and gram.shards.axis_name is None
+
+
+def block(gram: Gram, cache: RowCache, ids: jax.Array, others: jax.Array | None = None) -> jax.Array:
     """`gram.block`. Where values are dear, those of cached rows are read instead."""
-    if not gram.has_long_rows or gram.entry_cost < _DEARER_THAN_A_GATHER or gram.shards.axis_name is not None:
-        return gram.block(ids)
+    if not _is_worth_reading(gram):
+        return gram.block(ids, others)
     held, real, size = indexing.take(cache.slot_of, ids), ids < gram.size, len(ids) // 4
-    hit = real & (indexing.take(cache.owner, held) == ids)
-    lines, tiles, places = fusing.once((held * _tiles(gram), ids // gram.tile_columns, ids % gram.tile_columns))
+    hit, others = real & (indexing.take(cache.owner, held) == ids), ids if others is None else others
+    lines, tiles, places = fusing.once((held * _tiles(gram), *divmod(others, gram.tile_columns)))
     values = cache.values.at[lines[:, None] + tiles[None, :], places[None, :]].get(
         mode="clip", wrap_negative_indices=False
     )
@@ -80,10 +102,23 @@ def block(gram: Gram, cache: RowCache, ids: jax.Array) -> jax.Array:
     def compute(index: jax.Array, values: jax.Array) -> jax.Array:
         some = indexing.tile(missing, index, size)
         return UNSHARDED.put(
-            values, some, gram.block(indexing.take(ids, jnp.where(some < len(ids), some, some[0])), ids)
+            values, some, gram.block(indexing.take(ids, jnp.where(some < len(ids), some, some[0])), others)
         )
 
-    return loops.fori_loop(indexing.tiles_in(count, size), compute, jnp.where(hit[:, None] & real[None, :], values, 0))
+    known = jnp.where(hit[:, None] & (others < gram.size)[None, :], values, 0)
+    return loops.fori_loop(indexing.tiles_in(count, size), compute, known)
+
+
+def part(gram: Gram, cache: RowCache, ids: jax.Array) -> Callable[..., Any]:
+    """`gram.part`, for a list of places, in the same way."""
+    if not _is_worth_reading(gram):
+        return gram.part(ids)
+
+    def at(places: jax.Array | None, then: Then) -> Any:
+        values = block(gram, cache, ids, jnp.arange(gram.size, dtype=jnp.int32) if places is None else places)
+        return gram.kernel.resolved(lambda kernel: then(kernel, values))
+
+    return at
 
 
 def add_product(
@@ -154,4 +189,4 @@ def add_product(
     scores = indexing.add_first_rows(scores, cache.values, lines, cached, hits, gram.live_tiles)
     scores, values = gram.add_listed(scores, listed, missed, misses, write, cache.values)
     owner, spare = UNSHARDED.put(cache.owner, targets, listed), UNSHARDED.put(cache.spare + 1, seen, readiness)
-    return scores, RowCache(values, owner, spare, shards.put(cache.slot_of, placed, targets))
+    return scores, _grown(gram, RowCache(values, owner, spare, shards.put(cache.slot_of, placed, targets), cache.room))

@@ -72,17 +72,18 @@ def _is_large(coef: jax.Array) -> jax.Array:
     return in_any_lane(jnp.linalg.norm(lax.stop_gradient(coef).ravel()) * epsilon(coef) > _FELT)
 
 
-def _live_tile_shape(rows: int, new_rows: int) -> tuple[int, int]:
+def _live_tile_shape(rows: int, new_rows: int, width: int) -> tuple[int, int]:
     """Small for its size class, since the last tile is mostly padding, and a divisor of it."""
-    across = 64 if rows <= 512 else 256 if rows <= 4096 else 512
-    down = min(2**18 // across, max(new_rows // 8, 256))
+    across = 64 if rows <= 512 else 512 if rows > 4096 else 128 if width <= 64 else 256
+    # Long rows need a tall tile to repay reading the support vectors.
+    down = min((2**18 if width <= 64 else 2**20) // across, max(new_rows // 8, 256))
     return math.gcd(max(across, min(rows // 4, 1024)) if new_rows <= 128 else across, rows), math.gcd(down, new_rows)
 
 
 def in_live_tiles(terms: Terms, X: jax.Array, centre: Any, X_new: jax.Array) -> jax.Array:
     """For `terms.live`, on a CPU."""
     assert terms.live is not None
-    (across, down), large = _live_tile_shape(len(X), len(X_new)), _is_large(terms.coef)
+    (across, down), large = _live_tile_shape(len(X), *X_new.shape), _is_large(terms.coef)
     width, height = indexing.tiles_in(terms.live[0], across), indexing.tiles_in(terms.live[1], down)
 
     def score_tile(row: jax.Array, scores: jax.Array) -> jax.Array:

@@ -208,9 +208,9 @@ class Gram:
         """`scores + K @ factors`."""
         return self.add_product(scores, jnp.arange(self.size, dtype=jnp.int32), self.shards.gather(factors))
 
-    def rounded_part[T](self, ids: jax.Array) -> Callable[[Any, Callable[[jax.Array, jax.Array], T]], T]:
-        """`part`, which hands the values and the typical rounding error of each, in epsilons, to a function."""
-        values_at, lengths = self.part(ids), self.rounding.lengths
+    def rounded_part[T](self, ids: jax.Array, values_at: Callable[..., Any]) -> Callable[[Any, Callable[..., T]], T]:
+        """A `part`, which hands the values and the typical rounding error of each, in epsilons, to a function."""
+        lengths = self.rounding.lengths
         own = self.shards.take_rows(lengths, self._real(ids))
 
         def at(places: Any, then: Callable[[jax.Array, jax.Array], T]) -> T:

@@ -15,8 +15,8 @@ from .._backend.numerics import inner, matmul, self_inner, short_dot, split_sum,
 from .._backend.shards import UNSHARDED, Shards
 from . import expansion
 
-# From this many features, mirroring a product is cheaper than computing it again, unless its blocks are small.
-_MIRRORED_WIDTH, _MIRRORED_ROWS = 512, 1400
+# From this size, mirroring a product is cheaper than computing it again.
+_MIRRORED_SIDE, _MIRRORED_WORK = 512, 2**30
 # Entries from which an exact sum reads only the rows that count.
 _SUMMED_WHOLE = 2**18
 
@@ -210,7 +210,10 @@ class DenseRows(Rows):
         return inner(left, right)
 
     def inner_of_all(self, shards: Shards) -> jax.Array:
-        mirrored = shards.axis_name is None and self.shape[1] >= _MIRRORED_WIDTH and self.shape[0] >= _MIRRORED_ROWS
+        rows, width = self.shape
+        mirrored = (
+            shards.axis_name is None and min(rows, width) >= _MIRRORED_SIDE and rows * rows * width >= _MIRRORED_WORK
+        )
         return self_inner(self.values) if mirrored else inner(shards.gather(self.values), self.values)
 
     def squared_norms(self) -> jax.Array:

@@ -5,7 +5,8 @@ generous bound on both, from its norm alone. A row that could decide the violati
 again exactly, which removes its drift, and its rounding is then estimated from its own kernel values.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,8 @@ _DRIFT_FACTOR = 4
 _UNCHECKED_SHARE = 1 / 8
 _NEGLIGIBLE_SHARE = 1e-4
 
+type _Part = Callable[[jax.Array], Callable[..., Any]]
+
 
 class _Review(NamedTuple):
     scores: jax.Array
@@ -44,7 +47,8 @@ def resolution(dtype: jnp.dtype) -> float:
     return 4 * float(jnp.finfo(dtype).eps) ** 0.5
 
 
-def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
+def audit(gram: Gram, problem: Problem, point: Point, part: _Part | None = None) -> tuple[Point, Audit]:
+    """`part` is a quicker `gram.part`."""
     coef, travel, shards = point.coef, point.travel, problem.shards
     definite = gram.kernel.definite()
     if unknown := definite is None:
@@ -58,9 +62,8 @@ def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
     # Only a definite kernel's values are bounded by its diagonal.
     noise = jnp.where(definite if unknown else True, epsilon(coef) * _NOISE_FACTOR * jnp.sqrt(size), jnp.inf)
     drift = epsilon(coef) * _DRIFT_FACTOR * jnp.sqrt(travel) + masses[1]
-    scores, errors, checked = _review(
-        gram, problem, point, _Resummer(gram, coef, excess, factors, masses[0]), noise, drift
-    )
+    resum = _Resummer(gram, part or gram.part, (coef, excess, factors), masses[0])
+    scores, errors, checked = _review(gram, problem, point, resum, noise, drift)
     norm = problem.dot(coef, scores)
     if unknown:
         definite &= norm >= -problem.dot(jnp.abs(coef), errors)
@@ -121,8 +124,9 @@ def _review(
 class _Resummer:
     """Scores with no error from summing, and the typical rounding of their terms in units of epsilon."""
 
-    def __init__(self, gram: Gram, coef: jax.Array, excess: jax.Array, factors: jax.Array, mass: jax.Array) -> None:
-        self._gram, self._coef, self._columns, self._mass = gram, coef, (coef, excess, factors), mass
+    def __init__(self, gram: Gram, part: _Part, columns: tuple[jax.Array, ...], mass: jax.Array) -> None:
+        coef = columns[0]
+        self._gram, self._part, self._coef, self._columns, self._mass = gram, part, coef, columns, mass
         self.rows = min(max(gram.hardware.tile_rows, _MOST_ROWS), max(16, 1 << (gram.size // 128).bit_length()))
         self._width = gram.part_width(self.rows)
         # In parts, only the support vectors are read.
@@ -131,7 +135,7 @@ class _Resummer:
     def __call__(self, ids: jax.Array, reaches: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
         gram, shards = self._gram, self._gram.shards
         grid = summation_grid(self._mass * reaches)
-        (grid, per_grid), against = fusing.once((grid, 1 / grid)), gram.rounded_part(ids)
+        (grid, per_grid), against = fusing.once((grid, 1 / grid)), gram.rounded_part(ids, self._part(ids))
 
         def add_part(index: jax.Array, totals: jax.Array) -> jax.Array:
             places, (coef, excess, factors) = None, self._columns

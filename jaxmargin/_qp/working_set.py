@@ -16,9 +16,9 @@ from .._matrices import cache
 from .._matrices.gram import Gram
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import Rows
-from . import feature_methods, gram_methods, pair_steps, row_steps
+from . import feature_methods, gram_audit, gram_methods, pair_steps, row_steps
 from .conditions import Strain
-from .method import FitPlan, Point, Step, is_behind
+from .method import Audit, FitPlan, Point, Step, is_behind
 from .problem import Problem
 from .program import products
 
@@ -184,5 +184,11 @@ def _keep(ids: jax.Array, free: jax.Array) -> jax.Array:
     return indexing.take(ids, lax.top_k(free, len(ids) // 2)[1])
 
 
-space, audit, weight_vector = gram_methods.space, gram_methods.audit, gram_methods.weight_vector
+def audit(gram: Gram, problem: Problem, point: Point) -> tuple[Point, Audit]:
+    if point.work.rows is None or gram.distinct is not gram:
+        return gram_methods.audit(gram, problem, point)
+    return gram_audit.audit(gram, problem, point, functools.partial(cache.part, gram, point.work.rows))
+
+
+space, weight_vector = gram_methods.space, gram_methods.weight_vector
 needs, skips_padding = gram_methods.needs, gram_methods.skips_padding

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ..._backend import fusing, loops
 from ..._backend.lanes import in_any_lane
-from ..._backend.numerics import epsilon, inner
+from ..._backend.numerics import decay, epsilon, inner
 from ..._backend.pytrees import public_pytree
 from ..._checks import arguments, faults
 from .. import distances
@@ -36,7 +36,7 @@ class RBF(ProductKernel):
         return X * jnp.sqrt(self.gamma + jnp.finfo(X.dtype).tiny ** 0.5)[None, :]
 
     def of_products(self, products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
-        return jnp.exp(-self._common_gamma * distances.from_products(products, left_norms, right_norms))
+        return decay(self._common_gamma * distances.from_products(products, left_norms, right_norms))
 
     def of_rows(
         self,
@@ -54,7 +54,7 @@ class RBF(ProductKernel):
 
         def mended() -> jax.Array:
             scales = self.gamma if jnp.ndim(self.gamma) else jnp.ones((), A.dtype)
-            return jnp.exp(-gamma * distances.mended(distances.from_products(*shaped), A, B, norms, gamma, scales))
+            return decay(gamma * distances.mended(distances.from_products(*shaped), A, B, norms, gamma, scales))
 
         (long,) = fusing.maxima(jax.lax.stop_gradient(gamma * norms[0]) > distances.longest(A.dtype))
         return loops.cond(in_any_lane(long), lambda: finished(mended()), lambda: finished(self.of_products(*shaped)))
