@@ -21,6 +21,8 @@ _sweeping = ContextVar("sweeping", default=False)
 _CPU_OPTIONS = {
     # Where there are such registers, they halve the time of an exponential.
     "xla_cpu_prefer_vector_width": 512,
+    # The default order lets small operations of one step hop between threads, which costs more than they do.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # Each operation that it moves out of a loop becomes a kernel to compile.
     "xla_disable_hlo_passes": "while-loop-invariant-code-motion",
 }

@@ -89,11 +89,20 @@ def self_inner(rows: jax.Array) -> jax.Array:
     return loops.fori_loop(indexing.tiles_in(width, size), add, jnp.zeros((count, count), rows.dtype))
 
 
-@jax.custom_jvp
+def library_of(array: Any) -> Any:
+    """For the formulas that the host evaluates too."""
+    return np if isinstance(array, np.ndarray) else jnp
+
+
 def decay(x: jax.Array) -> jax.Array:
-    """`exp(-x)` for x ≥ 0. Knowing the sign, a CPU needs fewer instructions than for XLA's exponential."""
-    if x.dtype != np.float32 or jax.default_backend() != "cpu":
-        return jnp.exp(-x)
+    """`exp(-x)` for x ≥ 0."""
+    by_hand = isinstance(x, jax.Array) and x.dtype == np.float32 and jax.default_backend() == "cpu"
+    return _decay(x) if by_hand else library_of(x).exp(-x)
+
+
+@jax.custom_jvp
+def _decay(x: jax.Array) -> jax.Array:
+    """Knowing the sign, it needs fewer instructions than XLA's exponential, and is as accurate."""
     x = lax.select(x > 88, lax.full_like(x, 88), x)
     # Adding this rounds to an integer, and leaves that, with the bias of an exponent, in the low bits.
     rounder = np.float32(1.5 * 2**23 + 127)
@@ -104,7 +113,7 @@ def decay(x: jax.Array) -> jax.Array:
     return mantissa * lax.bitcast_convert_type(bits << 23, np.float32)
 
 
-decay.defjvps(lambda change, value, _: -change * value)
+_decay.defjvps(lambda change, value, _: -change * value)
 
 
 def epsilon(like: Any) -> float:
@@ -167,7 +176,7 @@ def short_dot(a: jax.Array, b: jax.Array) -> jax.Array:
 def short_max(values: jax.Array) -> jax.Array:
     """`values.max()` for a single-kernel loop, folded by halves so that XLA vectorises it."""
     least = max(8, len(values) // 32)
-    # After more than six folds, XLA cuts the chain where its first part is not vectorised, and takes three times as long.
+    # XLA would cut a chain of more than six folds, and not vectorise its first part.
     while values.shape[0] > least and values.shape[0] % 2 == 0:
         half = values.shape[0] // 2
         values = jnp.maximum(values[:half], values[half:])

@@ -15,6 +15,7 @@ from .._matrices.kernels.products import LINEAR_BY_PRODUCTS
 from .._matrices.rows import Rows
 from .._models import Separator
 from . import forms, packing, survey
+from .few_rows import FewRows
 from .sizes import padded, rung, size_class
 
 # Entries of new rows, and kernel values, in one call: the first bounds memory and the second the wait.
@@ -53,7 +54,11 @@ def scorer(
         return lambda K: np.array([K[:, support[group]] @ coef[group] for group in groups])
     if not len(support):
         return lambda X: np.zeros((len(groups), X.shape[0], coef.shape[1]))
-    return _OnDevice(kernel, vectors, coef, groups, np.dtype(dtype).type, once)
+    few, many = (
+        FewRows(kernel, vectors, coef, groups),
+        _OnDevice(kernel, vectors, coef, groups, np.dtype(dtype).type, once),
+    )
+    return lambda X: many(X) if (sums := few.sums(X)) is None else sums
 
 
 def linear_scores(X: Any, w: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 
 from .._backend import fusing, indexing, loops
-from .._backend.numerics import epsilon
+from .._backend.numerics import epsilon, library_of
 
 _COLUMNS, _ENTRIES = 64, 2**22
 
@@ -25,7 +25,7 @@ def longest(dtype: Any) -> float:
 
 def from_products(products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
     distances = (left_norms - products) + (right_norms - products)
-    return jnp.where(distances < 0, 0, distances)
+    return library_of(distances).where(distances < 0, 0, distances)
 
 
 def mended(

@@ -11,7 +11,7 @@ import numpy as np
 from .._backend import fusing, indexing, loops
 from .._backend.hardware import Hardware
 from .._backend.lanes import in_any_lane
-from .._backend.numerics import inner, matmul, self_inner, short_dot, split_sum, summation_grid
+from .._backend.numerics import inner, library_of, matmul, self_inner, short_dot, split_sum, summation_grid
 from .._backend.shards import UNSHARDED, Shards
 from . import expansion
 
@@ -251,7 +251,7 @@ def centre_of(X: Any, used: Any, shards: Shards = UNSHARDED) -> Any:
     No coordinate of it exceeds twice any nonzero value under it, so subtracting it loses no digit that the rows
     had. The mean itself, pulled by one far row, could round all the others to the same point.
     """
-    xp: Any = np if isinstance(X, np.ndarray) else jnp
+    xp = library_of(X)
     fixed = xp.where(used[:, None], X if xp is np else jax.lax.stop_gradient(X), 0)
     share = used.astype(X.dtype) / xp.maximum(used.sum() if xp is np else shards.sum(used), 1).astype(X.dtype)
     limit = -2 * shards.highest(-xp.where(fixed == 0, xp.inf, abs(fixed)).min(axis=0))

@@ -145,9 +145,7 @@ def step(design: Design, problem: Problem, point: Point, target: jax.Array) -> S
 
     gradient = (w - implied_w(design, problem, coef)).ravel()
     groups, weights = problem.groups, len(gradient)
-    mass, *sums = shards.sums(
-        jnp.abs(coef), *(jnp.where(own, part, 0) for part in (coef, free.astype(coef.dtype)) for own in groups)
-    )
+    mass, *sums = shards.sums(jnp.abs(coef), *problem.within(coef), *problem.within(free.astype(coef.dtype)))
     imbalances, loose = jnp.asarray(sums, coef.dtype).reshape(2, -1)
     imbalances -= jnp.stack(problem.totals) if problem.totals else 0
     tol = problem.aim * problem.tolerance(coef, point.scores) / 10

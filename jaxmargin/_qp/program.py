@@ -86,6 +86,10 @@ class Program:
         """A mask for each group that spans the rows."""
         return [self.used] * self.bias
 
+    def within(self, values: jax.Array) -> list[jax.Array]:
+        """For each of `groups`, its part of `values`, which are zero where no variable is in use."""
+        return [values] * self.bias
+
     def for_each(self, of_groups: jax.Array) -> jax.Array:
         """From what a `Strain`, or `offset`, has for each group to what broadcasts against the variables."""
         return of_groups

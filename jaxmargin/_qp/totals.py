@@ -33,17 +33,17 @@ class WithTotals(Problem):
     def for_each(self, of_groups: jax.Array) -> jax.Array:
         return jnp.where(self.upper > 0, of_groups[0], of_groups[-1])
 
-    def _within(self, values: jax.Array, outside: Any = 0) -> list[jax.Array]:
+    def within(self, values: jax.Array, outside: Any = 0) -> list[jax.Array]:
         return [jnp.where(members, values, outside) for members in self.groups]
 
     def _sums(self, values: jax.Array) -> jax.Array:
-        return jnp.stack(self.shards.sums(*self._within(values)))
+        return jnp.stack(self.shards.sums(*self.within(values)))
 
     def _rough_sums(self, *values: jax.Array) -> list[jax.Array]:
         return list(map(self._sums, values))
 
     def _maxima(self, *values: jax.Array) -> jax.Array:
-        found = self.shards.maxima(*(part for whole in values for part in self._within(whole, -jnp.inf)))
+        found = self.shards.maxima(*(part for whole in values for part in self.within(whole, -jnp.inf)))
         return jnp.stack(found).reshape(len(values), -1)
 
     def imbalances(self, coef: jax.Array) -> jax.Array:
@@ -120,7 +120,7 @@ class WithTotals(Problem):
 
     def project(self, wish: jax.Array, damping: Any) -> tuple[jax.Array, jax.Array]:
         zero, unroll = jnp.zeros((), wish.dtype), self.plan.hardware.unroll
-        boxes = zip(self._within(self.lower), self._within(self.upper), self.totals, strict=True)
+        boxes = zip(self.within(self.lower), self.within(self.upper), self.totals, strict=True)
         found = [
             project_to_sum(wish, lower, upper, zero, self.shards, unroll, total=total) for lower, upper, total in boxes
         ]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ..._backend import fusing
 from ..._backend.hardware import Hardware
-from ..._backend.numerics import inner, matmul
+from ..._backend.numerics import inner, library_of, matmul
 from ..._backend.pytrees import public_pytree
 from ..._backend.shards import Shards
 from ..._checks import arguments, faults
@@ -158,7 +158,7 @@ class Sigmoid(_AffineKernel):
     coef0: Any = 0.0
 
     def of_products(self, products: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
-        return jnp.tanh(self.gamma * products + self.coef0)
+        return library_of(products).tanh(self.gamma * products + self.coef0)
 
     def sensitivity(self, values: jax.Array, left_norms: jax.Array, right_norms: jax.Array) -> jax.Array:
         argument_error = _product_error(values, self.gamma * left_norms, self.gamma * right_norms)

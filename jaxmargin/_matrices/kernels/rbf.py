@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ..._backend import fusing, loops
 from ..._backend.lanes import in_any_lane
@@ -27,7 +28,7 @@ class RBF(ProductKernel):
 
     @property
     def _common_gamma(self) -> Any:
-        return 1 if jnp.ndim(self.gamma) else self.gamma
+        return 1 if np.ndim(self.gamma) else self.gamma
 
     def scaled(self, X: jax.Array) -> jax.Array:
         if not jnp.ndim(self.gamma):
