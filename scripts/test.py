@@ -1,13 +1,16 @@
 """Set up, then run the tests. Arguments go to pytest."""
 
+import os
 import sys
 
 import environment
 
 environment.install("test")
-# Most tests can share a quicker compiler, which is chosen per process: see tests/conftest.py.
+# Most tests compile without the optimiser. A process would hand their programs to the others: see tests/conftest.py.
 selections = [sys.argv[1:]] if sys.argv[1:] else [["-m", "not optimised"], ["-m", "optimised"]]
-workers = ["--numprocesses=auto", "--maxprocesses=8", "--dist=loadfile"]
+workers = ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
+# With a larger cache of small blocks, glibc spends less of the compiler's time. Idle BLAS threads would spin.
+os.environ |= {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=4000", "OPENBLAS_NUM_THREADS": "1"}
 failed = 0
 for selection in selections:
     status = environment.run("pytest", [*workers, *selection], environment.ROOT)

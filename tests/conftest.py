@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Test workers share one card.
@@ -14,7 +15,14 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 @pytest.fixture(autouse=True, scope="session")
 def own_cache(tmp_path_factory):
-    os.environ["JAXMARGIN_CACHE_DIR"] = str(tmp_path_factory.mktemp("programs"))
+    """The workers of one run share their programs."""
+    folder = tmp_path_factory.getbasetemp()
+    os.environ["JAXMARGIN_CACHE_DIR"] = str(
+        (folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "programs"
+    )
+    # Tracing makes so many objects that searching them for garbage would take a tenth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -62,7 +62,7 @@ def test_a_forked_pool_is_refused_at_once(tmp_path):
         model, linear = jm.SVC().fit(X, y), jm.OnlinePerceptron().fit(X, y)
         with multiprocessing.get_context("fork").Pool(1) as pool:
             assert pool.apply_async(linear.score, (X, y)).get(30) == 1
-            for call in ((model.predict, (X,)), (jm.radius, (X,))):
+            for call in ((model.predict, (np.tile(X, (9, 1)),)), (jm.radius, (X,))):
                 try:
                     pool.apply_async(*call).get(30)
                 except RuntimeError as error:

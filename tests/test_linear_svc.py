@@ -63,6 +63,16 @@ def test_classes_that_advance_together_and_hand_over():
     assert_same_model(jm.LinearSVC().fit(X, y), exact(X, y), atol=1e-4)
 
 
+@pytest.mark.optimised
+@pytest.mark.parametrize("parameters", SETTINGS[1:])
+def test_classes_share_the_gram_matrix_of_wide_sparse_rows(parameters):
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.csr_matrix(scipy.sparse.random_array((600, 5000), density=0.004, rng=rng))
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    y = (X @ rng.normal(size=(5000, 4))).argmax(axis=1)
+    assert_same_model(jm.LinearSVC(**parameters).fit(X, y), exact(X, y, **parameters))
+
+
 def test_unscaled_features_need_no_warning():
     X, y = load_wine(return_X_y=True)
     assert_same_model(jm.LinearSVC().fit(X, y), exact(X, y), atol=1e-2)

@@ -63,7 +63,9 @@ def test_two_classes_are_the_binary_svm_at_twice_the_price():
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_the_hard_margin_or_a_witness(solver):
     X, labels = clusters(5, distance=9)
-    fit = jm.multiclass_svm(X, labels, 4, C=np.inf, solver=solver)
+    # Rows 25 margins long leave float32's rounding at nine tenths of tol, where a fit may rightly stall.
+    with jax.enable_x64():
+        fit = jax.device_get(jm.multiclass_svm(X, labels, 4, C=np.inf, solver=solver))
     assert fit.ok
     assert_allclose(multiclass_margins(X @ np.asarray(fit.w).T, labels).min(), 1, rtol=1e-4)
     assert_allclose(fit.margin, (2 * multiclass_optimum(X @ X.T, labels, 4, np.inf)) ** -0.5, rtol=1e-3)

@@ -21,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 import jaxmargin as jm
 from jaxmargin._backend import scratch
 from jaxmargin._host import fits, packing, progress, resident
+from jaxmargin._matrices import cache
 
 pytestmark = pytest.mark.device
 IRIS = load_iris(return_X_y=True)
@@ -375,3 +376,14 @@ def test_long_rows_with_many_free_support_vectors(cache_size):
     K, coef = rbf(X, X[ours.support_], ours.gamma_), np.zeros(1700)
     coef[ours.support_] = ours.dual_coef_[0]
     assert len(ours.support_) > 1000 and violation_of(K @ ours.dual_coef_[0], y, np.abs(coef), 10) <= 1e-3
+
+
+@pytest.mark.optimised
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU caches rows")
+def test_the_cache_grows_with_the_free_support_vectors(monkeypatch):
+    (X, y), ends = blobs(0, rows=2500, width=60, distance=0.1), []
+    monkeypatch.setattr(cache, "REUSED_BYTES", 0)
+    monkeypatch.setattr(scratch, "give_back", lambda _, state: ends.append(state.point.work.rows))
+    ours, theirs = (library.SVC(C=30).fit(X, y) for library in (jm, sklearn.svm))
+    assert np.sum(ends[0].owner < 2500) > 1500
+    assert_allclose(ours.decision_function(X[:300]), theirs.decision_function(X[:300]), atol=5e-3)

@@ -1,5 +1,6 @@
 """Linear models without a bias on the same rows: one for each class against the rest, or one for all the classes."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from .._backend.indexing import tiles_in
+from .._qp import choice, working_set
 from .fits import Workspace
 from .progress import Progress
 from .sizes import equal_groups
@@ -24,6 +26,9 @@ def with_constant(X: Any, value: float) -> Any:
 
 def solve(X: Any, task: Callable[[int], Task], count: int, request: Request, progress: Progress) -> list[Solution]:
     """The solution of each `task(k)`, without what it has for each row."""
+    outline = request.packing.outline(X.shape[0], X.shape[1], np.float32)
+    if request.solver == "auto" and choice.repays_shared_gram(request.plan(outline), outline, count):
+        request = dataclasses.replace(request, solver=working_set.NAME)
     workspace, nothing = Workspace([X], X.shape[0], request, progress, count), np.zeros(0)
 
     def solve_group(group: np.ndarray) -> list[Solution]:

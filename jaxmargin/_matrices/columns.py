@@ -1,15 +1,11 @@
 """The Gram matrix of several variables in each row, of which only those in the same column interact."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from .gram import Gram, Then, as_they_are
-
-_PART = 1024
+from .gram import Gram
 
 
 @jax.tree_util.register_dataclass
@@ -32,23 +28,6 @@ class InColumns(Gram):
     @property
     def of_rows(self) -> Gram:
         return self.inner
-
-    def part_width(self, rows: int) -> int:
-        return min(len(self.diagonal), _PART)
-
-    def part(self, ids: jax.Array) -> Callable[..., Any]:
-        values_at = self.inner.part(ids // self.per_row)
-
-        def at(places: jax.Array | None, then: Then = as_they_are) -> Any:
-            places = jnp.arange(len(self.diagonal), dtype=jnp.int32) if places is None else places
-            same = (ids % self.per_row)[:, None] == (places % self.per_row)[None, :]
-
-            def in_own_column(kernel: Any, values: jax.Array) -> Any:
-                return jax.tree.map(lambda part: jnp.where(same, part, 0), then(kernel, values))
-
-            return values_at(places // self.per_row, in_own_column)
-
-        return at
 
     def add_full_product(self, scores: jax.Array, factors: jax.Array) -> jax.Array:
         return self.inner.add_full_product(*(part.reshape(-1, self.per_row) for part in (scores, factors))).ravel()

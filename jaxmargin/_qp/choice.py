@@ -18,6 +18,8 @@ from .method import FitPlan
 NEWTON_MAX_FEATURES = 3000
 # The share of Newton's cost that a dual method gets, unless it sees sooner that this is too little.
 _TRIAL = 1.1
+# A Gram matrix costs about as much as one easy fit for each so many rows.
+_ROWS_PER_FIT = 256
 # From the rows, the variables in each and the entries of X.
 _STEP_MICROSECONDS: dict[str, Callable[[int, int, int], float]] = {
     working_set.NAME: lambda n, k, entries: 50 + n * n / 70 if n <= 512 else 300 + n * k / 50 + entries / 16_000,
@@ -54,9 +56,17 @@ def _dual_method(plan: FitPlan, X: Rows, kernel: BaseKernel) -> Any:
     rows, on_cpu = X.shape[0] * plan.shards.count, plan.hardware.visits_rows
     if plan.per_row > 1 and plan.gram_bytes(X) <= plan.memory and (not on_cpu or rows <= plan.hardware.whole_problem):
         return projected_gradient
-    # With few long rows, their Gram matrix is the shorter description.
-    by_rows = on_cpu and not coordinate_descent.needs(kernel, plan) and not (X.dense and 2 * rows <= X.shape[1])
+    # With few long rows, their Gram matrix is the shorter description. Sparse ones repay it if classes share it.
+    wide = 2 * rows <= X.shape[1] and (X.dense or plan.per_row > 1)
+    by_rows = on_cpu and not coordinate_descent.needs(kernel, plan) and not wide
     return coordinate_descent if by_rows else working_set
+
+
+def repays_shared_gram(plan: FitPlan, X: Rows, fits: int) -> bool:
+    """For many fits on the same wide rows. On a hinge, coordinate descent can need thousands of passes for each."""
+    rows, width = X.shape
+    many = rows <= _ROWS_PER_FIT * fits and plan.gram_bytes(X) <= plan.memory // 4
+    return plan.method is coordinate_descent and not plan.formulation.smooth and 2 * rows <= width and many
 
 
 def cheapest(plan: FitPlan, X: Rows, kernel: BaseKernel) -> FitPlan:

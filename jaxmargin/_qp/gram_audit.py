@@ -48,7 +48,7 @@ def resolution(dtype: jnp.dtype) -> float:
 
 
 def audit(gram: Gram, problem: Problem, point: Point, part: _Part | None = None) -> tuple[Point, Audit]:
-    """`part` is a quicker `gram.part`."""
+    """`part` is a quicker `gram.of_rows.part`."""
     coef, travel, shards = point.coef, point.travel, problem.shards
     definite = gram.kernel.definite()
     if unknown := definite is None:
@@ -62,7 +62,7 @@ def audit(gram: Gram, problem: Problem, point: Point, part: _Part | None = None)
     # Only a definite kernel's values are bounded by its diagonal.
     noise = jnp.where(definite if unknown else True, epsilon(coef) * _NOISE_FACTOR * jnp.sqrt(size), jnp.inf)
     drift = epsilon(coef) * _DRIFT_FACTOR * jnp.sqrt(travel) + masses[1]
-    resum = _Resummer(gram, part or gram.part, (coef, excess, factors), masses[0])
+    resum = _Resummer(gram, part or gram.of_rows.part, (coef, excess, factors), masses[0])
     scores, errors, checked = _review(gram, problem, point, resum, noise, drift)
     norm = problem.dot(coef, scores)
     if unknown:
@@ -125,32 +125,36 @@ class _Resummer:
     """Scores with no error from summing, and the typical rounding of their terms in units of epsilon."""
 
     def __init__(self, gram: Gram, part: _Part, columns: tuple[jax.Array, ...], mass: jax.Array) -> None:
-        coef = columns[0]
-        self._gram, self._part, self._coef, self._columns, self._mass = gram, part, coef, columns, mass
+        self._gram, self._part, self._coef, self._mass = gram, part, columns[0], mass
         self.rows = min(max(gram.hardware.tile_rows, _MOST_ROWS), max(16, 1 << (gram.size // 128).bit_length()))
-        self._width = gram.part_width(self.rows)
+        # Only variables in the same column of their rows interact.
+        self._per_row, self._width = gram.size // gram.of_rows.size, gram.of_rows.part_width(self.rows)
+        self._columns = [column.reshape(-1, self._per_row) for column in columns] if self._per_row > 1 else columns
         # In parts, only the support vectors are read.
-        self._support = gram.hardware.compact(coef != 0, self._width) if self._width < len(coef) else None
+        support = indexing.nonzero_lines(self._columns[0])
+        self._support = gram.hardware.compact(support, self._width) if self._width < len(support) else None
+
+    def _lines(self, column: jax.Array, ids: jax.Array) -> jax.Array:
+        return column[None] if self._per_row == 1 else indexing.take(column.T, ids % self._per_row)
 
     def __call__(self, ids: jax.Array, reaches: jax.Array, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
-        gram, shards = self._gram, self._gram.shards
+        gram, shards, rows = self._gram, self._gram.shards, ids if self._per_row == 1 else ids // self._per_row
         grid = summation_grid(self._mass * reaches)
-        (grid, per_grid), against = fusing.once((grid, 1 / grid)), gram.rounded_part(ids, self._part(ids))
+        (grid, per_grid), against = fusing.once((grid, 1 / grid)), gram.of_rows.rounded_part(rows, self._part(rows))
 
         def add_part(index: jax.Array, totals: jax.Array) -> jax.Array:
-            places, (coef, excess, factors) = None, self._columns
+            places, columns = None, self._columns
             if self._support:
                 places = indexing.tile(self._support[0], index, self._width)
-                columns = [UNSHARDED.take(column, places) for column in self._columns]
-                places, (coef, excess, factors) = fusing.once(
-                    (jnp.where(places < len(coef), places, places[0]), columns)
-                )
+                real = jnp.where(places < len(columns[0]), places, places[0])
+                places, columns = fusing.once((real, [UNSHARDED.take(column, places) for column in columns]))
+            coef, excess, factors = (self._lines(column, ids) for column in columns)
 
             def split(*tile: jax.Array) -> tuple[jax.Array, ...]:
-                values, errors = (jnp.where(coef[None] != 0, part, 0) for part in tile)
-                terms = values * coef[None]
+                values, errors = (jnp.where(coef != 0, part, 0) for part in tile)
+                terms = values * coef
                 coarse = jnp.round(terms * per_grid[:, None]) * grid[:, None]
-                return fusing.once((coarse, terms - coarse + values * excess[None], (errors * factors[None]) ** 2))
+                return fusing.once((coarse, terms - coarse + values * excess, (errors * factors) ** 2))
 
             return totals + jnp.stack([part.sum(axis=1) for part in against(places, split)])
 

@@ -41,8 +41,8 @@ class Work(NamedTuple):
     rounds: jax.Array | None
 
 
-def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> float:
-    return 0.01 if kernel.explicit else 0.9
+def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> Any:
+    return jnp.clip(1e-5 / tol, 0.01, 0.25) if kernel.explicit else 0.9
 
 
 def least_memory(X: Rows, kernel: BaseKernel, plan: FitPlan) -> tuple[int, str]:
@@ -64,7 +64,7 @@ def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
     # With few long rows, the blocks of the rounds would cost more than the whole matrix.
     wide = X.dense and X.shape[0] <= min(X.shape[1], _STORED_ROWS)
     shared = plan.hardware.repays_storing(lanes) and not plan.hands_over
-    many_columns = plan.per_row > 1 and X.shape[0] <= _STORED_ROWS
+    many_columns = plan.per_row > 1 and X.shape[0] <= 2 * _STORED_ROWS
     return small or ((wide or shared or many_columns) and plan.gram_bytes(X) <= plan.memory)
 
 
