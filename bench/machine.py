@@ -25,7 +25,8 @@ def limits() -> tuple[float, float]:
     side = 2048 if jax.default_backend() == "cpu" else 16384
     square, tall = (jax.random.normal(jax.random.key(0), (rows, side)) for rows in (side, 8 * side))
     product = jax.jit(functools.partial(jnp.matmul, precision="highest"))
-    return tall.nbytes / best(product, tall, square[0]), 2 * side**3 / best(product, square, square)
+    # With one vector, XLA's product on a CPU is far from the memory's speed.
+    return tall.nbytes / best(product, tall, square[:, :2]), 2 * side**3 / best(product, square, square)
 
 
 if __name__ == "__main__":

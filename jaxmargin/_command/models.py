@@ -109,9 +109,10 @@ def _score(model: Any, y: Any, predicted: np.ndarray) -> str:
         fitted = f", R^2 {r2_score(y, predicted):.6g}" if len(y) > 1 else ""
         return f"mean squared error {mean_squared_error(y, predicted):.6g}{fitted}"
     if is_classifier(model) or (y is not None and set(y) == {-1, 1}):
-        right = sum(reading.name_of(a) == reading.name_of(b) for a, b in zip(y, predicted, strict=True))
+        given = list(map(reading.name_of, y))
+        right = sum(name == reading.name_of(label) for name, label in zip(given, predicted, strict=True))
         known = set(map(reading.name_of, getattr(model, "classes_", [-1, 1])))
-        unknown = sum(reading.name_of(label) not in known for label in y)
+        unknown = sum(name not in known for name in given)
         hint = f"; {unknown:,} have a label that the model does not know" * (unknown > 0)
         return f"accuracy {right / len(y):.4%} ({right:,} of {len(y):,}){hint}"
     return f"inliers {np.mean(predicted > 0):.4%} ({np.sum(predicted > 0):,} of {len(predicted):,})"
