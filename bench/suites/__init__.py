@@ -12,6 +12,7 @@ DEFAULT = (
     "long_rows",
     "variants",
     "untuned",
+    "untuned_variants",
     "prediction",
     "linear",
     "large",

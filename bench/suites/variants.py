@@ -29,11 +29,14 @@ def _objective(X, y, model):
     return gain - checks.squared_norm(vectors, coef, gamma=checks.gamma_of(model, X)) / 2
 
 
-def _case(name, source, load, **parameters):
+def estimators(name, parameters):
     libraries = [library for library in LIBRARIES if library != "intelex" or name != "OneClassSVM"]
-    contenders = {library: partial(_fitting, library, name, parameters) for library in libraries}
+    return {library: partial(_fitting, library, name, parameters) for library in libraries}
+
+
+def _case(name, source, load, **parameters):
     label = ", ".join([name, source, *(f"{key}={value}" for key, value in parameters.items())])
-    return Case(label, partial(load, source), contenders, _objective, source=source)
+    return Case(label, partial(load, source), estimators(name, parameters), _objective, source=source)
 
 
 def cases():
