@@ -1,4 +1,4 @@
-"""Set up, then run the tests. Arguments go to pytest."""
+"""Set up, then run the tests. `--all` adds those in tests/exhaustive.txt, and other arguments go to pytest."""
 
 import os
 import sys
@@ -7,7 +7,9 @@ import environment
 
 environment.install("test")
 # Most tests compile without the optimiser. A process would hand their programs to the others: see tests/conftest.py.
-selections = [sys.argv[1:]] if sys.argv[1:] else [["-m", "not optimised"], ["-m", "optimised"]]
+arguments = [word for word in sys.argv[1:] if word != "--all"]
+chosen = "" if "--all" in sys.argv else " and not exhaustive"
+selections = [arguments] if arguments else [["-m", kind + chosen] for kind in ("not optimised", "optimised")]
 workers = ["--numprocesses=auto", "--maxprocesses=8", "--dist=worksteal"]
 # With a larger cache of small blocks, glibc spends less of the compiler's time. Idle BLAS threads would spin.
 os.environ |= {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=4000", "OPENBLAS_NUM_THREADS": "1"}

@@ -1,5 +1,7 @@
 import gc
 import os
+import re
+from pathlib import Path
 
 # Test workers share one card.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -11,6 +13,15 @@ import pytest
 from jaxmargin._backend import hardware, programs
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    lines = Path(__file__).with_name("exhaustive.txt").read_text(encoding="utf-8").splitlines()
+    exhaustive = re.compile("|".join(line for line in lines if line and not line.startswith("#")))
+    for item in items:
+        if exhaustive.search(item.nodeid):
+            item.add_marker("exhaustive")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 
 import jax
 import numpy as np
@@ -63,7 +64,7 @@ def one_fit(X, y):
     return fit.dual, fit.status, fit.b, jm.decision(fit, X, X), jm.margin(X, y, fit), jm.bounds.leave_one_out(fit)
 
 
-for function, lanes, context in ((runs, KEYS, False), (runs, KEYS, True), (fits, CS, False), (slopes, CS, False)):
+def check_lanes(function, lanes, context=False):
     text, found = check(function, EXPLICIT, lanes, context=context)
     # Each device holds only its own lanes, so without a collective it can run no other.
     assert not COLLECTIVE.search(text), function
@@ -72,32 +73,44 @@ for function, lanes, context in ((runs, KEYS, False), (runs, KEYS, True), (fits,
         assert re.search(r'inlineable="false",xla_cpu_small_call', text)
         assert found[0][found[0].mistakes.argmin()].mistakes == min(run.mistakes for run in found[0])
 
-check(
-    jax.grad(lambda C, scale: (scale * fits(C * scale)[2].mean(axis=1)).sum(), 1),
-    EXPLICIT,
-    CS,
-    CS[0],
-    specs=(P("d"), P()),
-    context=True,
-)
-check(runs, EXPLICIT, KEYS, jit=False)
-check(one_fit, EXPLICIT, X, Y, context=True)
-check(one_fit, EXPLICIT, X, Y, jit=False)
-check(lambda X, y: jm.online_perceptron(X, y), EXPLICIT, X, Y, jit=False)
-_, (w, support) = check(lambda X, y: ((fit := jm.svm(X, y)).w, fit.coef * 0), EXPLICIT, X, Y, jit=False)
-assert w.sharding.is_fully_replicated and support.addressable_data(0).shape == (150,)
 
-grid = jax.make_mesh((2, 2), ("a", "b"))
-nested = jax.vmap(
-    jax.vmap(lambda key, epochs: jm.online_perceptron(X, Y, key=key, epochs=epochs), (None, 0)), (0, None)
-)
-text, _ = check(nested, grid, KEYS, np.arange(1, 5), specs=(P("a"), P("b")))
-assert not COLLECTIVE.search(text)
-by_rows = jax.vmap(lambda C, X: jm.svm(X, Y, C=C).dual, (0, None))
-check(by_rows, grid, CS, X, specs=(P("a"), P("b")))
+def main():
+    check_lanes(runs, KEYS)
+    check_lanes(fits, CS)
+    check(one_fit, EXPLICIT, X, Y, context=True)
 
-check(runs, AUTO, KEYS)
-check(fits, AUTO, CS)
-check(one_fit, AUTO, X, Y)
-check(lambda X, y: jm.online_perceptron(X, y), AUTO, X, Y)
+
+def more():
+    check_lanes(runs, KEYS, context=True)
+    check_lanes(slopes, CS)
+    check(
+        jax.grad(lambda C, scale: (scale * fits(C * scale)[2].mean(axis=1)).sum(), 1),
+        EXPLICIT,
+        CS,
+        CS[0],
+        specs=(P("d"), P()),
+        context=True,
+    )
+    check(runs, EXPLICIT, KEYS, jit=False)
+    check(one_fit, EXPLICIT, X, Y, jit=False)
+    check(lambda X, y: jm.online_perceptron(X, y), EXPLICIT, X, Y, jit=False)
+    _, (w, support) = check(lambda X, y: ((fit := jm.svm(X, y)).w, fit.coef * 0), EXPLICIT, X, Y, jit=False)
+    assert w.sharding.is_fully_replicated and support.addressable_data(0).shape == (150,)
+
+    grid = jax.make_mesh((2, 2), ("a", "b"))
+    nested = jax.vmap(
+        jax.vmap(lambda key, epochs: jm.online_perceptron(X, Y, key=key, epochs=epochs), (None, 0)), (0, None)
+    )
+    text, _ = check(nested, grid, KEYS, np.arange(1, 5), specs=(P("a"), P("b")))
+    assert not COLLECTIVE.search(text)
+    by_rows = jax.vmap(lambda C, X: jm.svm(X, Y, C=C).dual, (0, None))
+    check(by_rows, grid, CS, X, specs=(P("a"), P("b")))
+
+    check(runs, AUTO, KEYS)
+    check(fits, AUTO, CS)
+    check(one_fit, AUTO, X, Y)
+    check(lambda X, y: jm.online_perceptron(X, y), AUTO, X, Y)
+
+
+{"main": main, "more": more}[sys.argv[1]]()
 print("all match")

@@ -1,4 +1,7 @@
-"""Run by test_devices.py, since JAX fixes its devices at start-up. Arguments: processes, this one's number, port."""
+"""Run by test_devices.py, since JAX fixes its devices at start-up.
+
+Arguments: the part to check, the processes, this one's number, and a port.
+"""
 
 import re
 import sys
@@ -12,7 +15,7 @@ from reference import blobs, clusters, integer_rows
 
 import jaxmargin as jm
 
-processes, number, port = map(int, sys.argv[1:])
+processes, number, port = map(int, sys.argv[2:])
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_num_cpu_devices", 4 // processes)
@@ -107,9 +110,10 @@ def check_traffic():
     assert exchanged(600_000) == exchanged(1_200_000) != []
 
 
-check_lanes()
-check_rows(jm.RBF(0.3), "working_set")
-if processes == 1:
+if sys.argv[1] == "main":
+    check_lanes()
+    check_rows(jm.RBF(0.3), "working_set")
+else:
     check_rows(jm.RBF(0.3), "projected_gradient")
     check_rows(jm.Linear(), "newton")
     check_classes()

@@ -17,22 +17,21 @@ pytestmark = pytest.mark.optimised
 @pytest.mark.parametrize(
     "calls",
     [
+        ("loops", "online", "keyed", "perceptron", "order"),
+        ("recorded", "resumed", "kernel run", "decision", "geometry", "rule", "classes"),
+        ("svm", "biased svm"),
         (
-            "loops",
-            "online",
-            "keyed",
-            "recorded",
-            "resumed",
-            "perceptron",
-            "kernel run",
-            "decision",
-            "geometry",
-            "order",
+            "newton",
+            "max_margin",
+            "cross_validate",
+            "bounds",
+            "coordinates",
+            "multiclass",
+            "linear multiclass",
+            "nu_svr",
         ),
-        ("svm", "biased svm", "newton", "max_margin", "cross_validate", "bounds"),
-        ("coordinates", "multiclass", "linear multiclass", "rule", "classes", "nu_svr"),
     ],
-    ids=["runs", "fits", "other fits"],
+    ids=["runs", "more runs", "fits", "more fits"],
 )
 def test_no_call_aborts_the_compiler(calls):
     done = subprocess.run(

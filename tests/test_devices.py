@@ -18,12 +18,12 @@ from jaxmargin._backend import hardware, memory, placement, programs
 from jaxmargin._host.packing import Packing
 
 
-@pytest.mark.parametrize("processes", [1, 2])
-def test_sharded_lanes_and_rows_match_one_device(processes):
+@pytest.mark.parametrize(("processes", "part"), [(1, "main"), (1, "more"), (2, "main")])
+def test_sharded_lanes_and_rows_match_one_device(processes, part):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, Path(__file__).with_name("sharded_fits.py"), str(processes)]
+    command = [sys.executable, Path(__file__).with_name("sharded_fits.py"), part, str(processes)]
     children = [
         subprocess.Popen([*command, str(k), str(port)], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         for k in range(processes)
@@ -119,9 +119,11 @@ def test_traces_under_strict_promotion(any_choices, wide):
     assert not any(leaf.dtype == np.float64 for leaf in jax.tree.leaves(shapes))
 
 
-@pytest.mark.optimised
-def test_arrays_that_are_sharded_on_a_mesh():
-    done = subprocess.run([sys.executable, Path(__file__).with_name("mesh_fits.py")], capture_output=True, text=True)
+@pytest.mark.parametrize("part", ["main", "more"])
+def test_arrays_that_are_sharded_on_a_mesh(part):
+    done = subprocess.run(
+        [sys.executable, Path(__file__).with_name("mesh_fits.py"), part], capture_output=True, text=True
+    )
     assert "all match" in done.stdout, done.stderr[-3000:]
 
 
