@@ -32,25 +32,31 @@ class RowCache(NamedTuple):
     room: jax.Array | None
 
 
-def _usual_slots(gram: Gram, rows: Any) -> Any:
+def _usual_share(gram: Gram, size: Any) -> Any:
     """Fresh memory costs as much per entry as a kernel on 100 features, so a cache starts with a share of the rows."""
-    return rows // (4 if gram.entry_cost > _GROWING_ENTRY else 6)
+    return size // (4 if gram.entry_cost > _GROWING_ENTRY else 6)
+
+
+def _row_bytes(gram: Gram) -> int:
+    return gram.diagonal.shape[0] * gram.diagonal.dtype.itemsize
+
+
+def _usual_bytes(gram: Gram) -> int:
+    """More where a miss is dearer and the whole is small."""
+    whole, cost = gram.size * _row_bytes(gram), gram.entry_cost
+    share = max(_usual_share(gram, whole), min(whole * 2 // 5, cost * 2**17), 2**24)
+    return max(min(share, max(2**29, cost * 2**22)), whole // 2 if gram.has_long_rows else 0)
 
 
 def slots_for(gram: Gram, memory: int, *, unwritten: bool) -> int:
     """How many rows may be worth keeping. Unless it is `unwritten`, room costs even if it is never used."""
     if not gram.worth_caching or gram.size * (gram.entry_cost + 64) <= _CHEAP_ROW:
         return 0
-    row_bytes = gram.diagonal.shape[0] * gram.diagonal.dtype.itemsize
-    whole, cost = gram.size * row_bytes, gram.entry_cost
-    # Up to a share of the rows, which is larger where a miss is dearer and the whole is small.
-    share = max(_usual_slots(gram, whole), min(whole * 2 // 5, cost * 2**17), 2**24)
-    share = min(share, max(2**29, cost * 2**22))
-    if unwritten and (gram.has_long_rows or (share > REUSED_BYTES and cost > _GROWING_ENTRY)):
-        share = whole
-    elif gram.has_long_rows:
-        share = max(share, whole // 2)
-    slots = min(min(memory, share) // row_bytes, gram.size)
+    share = _usual_bytes(gram)
+    if unwritten:
+        unlimited = gram.has_long_rows or (share > REUSED_BYTES and gram.entry_cost > _GROWING_ENTRY)
+        share = memory if unlimited else max(share, REUSED_BYTES)
+    slots = min(min(memory, share) // _row_bytes(gram), gram.size)
     return slots if slots >= gram.tile_rows else 0
 
 
@@ -61,10 +67,14 @@ def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
     values = Unwritten(shape, dtype) if unwritten else jnp.zeros(shape, dtype)
     owner = jnp.full(max(most, slots), gram.size, jnp.int32)
     room = usual = jnp.asarray(shape[0] // _tiles(gram), jnp.int32)
-    if unwritten and not gram.has_long_rows and shape[0] * shape[1] * dtype.itemsize > REUSED_BYTES:
-        usual = jnp.minimum(room, _usual_slots(gram, _tiles(gram) * gram.tile_columns))
+    if grows := unwritten and not gram.has_long_rows:
+        lines = _usual_bytes(gram) // (gram.tile_columns * dtype.itemsize)
+        fresh = slots * _row_bytes(gram) > REUSED_BYTES
+        usual = jnp.minimum(
+            room, _usual_share(gram, _tiles(gram) * gram.tile_columns) if fresh else lines // _tiles(gram)
+        )
+        grows = not fresh or gram.entry_cost > _GROWING_ENTRY
     spare = jnp.where(jnp.arange(len(owner), dtype=jnp.int32) < usual, jnp.float32(jnp.inf), -jnp.inf)
-    grows = unwritten and not gram.has_long_rows and gram.entry_cost > _GROWING_ENTRY
     return RowCache(values, owner, spare, jnp.zeros(rows, jnp.int32), room if grows else None)
 
 
