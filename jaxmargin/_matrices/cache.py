@@ -12,8 +12,7 @@ from .._backend.scratch import REUSED_BYTES, Unwritten
 from .._backend.shards import UNSHARDED
 from .gram import DEAR_ENTRY, Gram, Then
 
-# The `entry_cost` above which a value that is computed again costs more than fresh memory, and than a gather.
-_GROWING_ENTRY, _DEARER_THAN_A_GATHER = 32, 512
+_DEARER_THAN_A_GATHER = 512
 # Multiply-adds, with 64 for an exponential, under which computing a row again beats keeping track of it.
 _CHEAP_ROW = 2**18
 # The order in which a working set is listed, from last to first.
@@ -34,7 +33,7 @@ class RowCache(NamedTuple):
 
 def _usual_share(gram: Gram, size: Any) -> Any:
     """Fresh memory costs as much per entry as a kernel on 100 features, so a cache starts with a share of the rows."""
-    return size // (4 if gram.entry_cost > _GROWING_ENTRY else 6)
+    return size // (4 if gram.entry_cost > 32 else 6)
 
 
 def _row_bytes(gram: Gram) -> int:
@@ -54,8 +53,7 @@ def slots_for(gram: Gram, memory: int, *, unwritten: bool) -> int:
         return 0
     share = _usual_bytes(gram)
     if unwritten:
-        unlimited = gram.has_long_rows or (share > REUSED_BYTES and gram.entry_cost > _GROWING_ENTRY)
-        share = memory if unlimited else max(share, REUSED_BYTES)
+        share = memory if gram.has_long_rows or share >= REUSED_BYTES else REUSED_BYTES
     slots = min(min(memory, share) // _row_bytes(gram), gram.size)
     return slots if slots >= gram.tile_rows else 0
 
@@ -63,17 +61,14 @@ def slots_for(gram: Gram, memory: int, *, unwritten: bool) -> int:
 def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
     rows, dtype = gram.diagonal.shape[0], gram.diagonal.dtype
     shape = slots * rows // gram.tile_columns, gram.tile_columns
-    most = slots if gram.live_tiles is None else min(4 * slots, rows if gram.has_long_rows else rows // 2)
+    most = slots if gram.live_tiles is None else min(4 * slots, rows)
     values = Unwritten(shape, dtype) if unwritten else jnp.zeros(shape, dtype)
     owner = jnp.full(max(most, slots), gram.size, jnp.int32)
     room = usual = jnp.asarray(shape[0] // _tiles(gram), jnp.int32)
     if grows := unwritten and not gram.has_long_rows:
-        lines = _usual_bytes(gram) // (gram.tile_columns * dtype.itemsize)
-        fresh = slots * _row_bytes(gram) > REUSED_BYTES
-        usual = jnp.minimum(
-            room, _usual_share(gram, _tiles(gram) * gram.tile_columns) if fresh else lines // _tiles(gram)
-        )
-        grows = not fresh or gram.entry_cost > _GROWING_ENTRY
+        usual = jnp.minimum(room, _usual_bytes(gram) // (gram.tile_columns * dtype.itemsize) // _tiles(gram))
+        if slots * _row_bytes(gram) > REUSED_BYTES:
+            usual = jnp.minimum(usual, _usual_share(gram, _tiles(gram) * gram.tile_columns))
     spare = jnp.where(jnp.arange(len(owner), dtype=jnp.int32) < usual, jnp.float32(jnp.inf), -jnp.inf)
     return RowCache(values, owner, spare, jnp.zeros(rows, jnp.int32), room if grows else None)
 
