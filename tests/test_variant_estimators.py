@@ -81,3 +81,12 @@ def test_a_nu_that_cannot_be_met():
     assert void.status_ == jm.Status.NOT_SEPARABLE and (void.predict(blobs(1)[0]) == -1).all()
     with pytest.raises(ValueError, match="'nu' parameter"):
         jm.NuSVR(nu=1.5).fit(X, TARGETS)
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("cache_size", [200, 4])
+def test_long_rows_that_wait_for_the_cached_ones_are_not_forgotten(cache_size):
+    X, y = blobs(0, rows=2000, width=320, distance=3)
+    ours, theirs = (library.NuSVC(nu=0.3, cache_size=cache_size).fit(X, y) for library in (jm, sklearn.svm))
+    assert ours.status_ == jm.Status.CONVERGED and ours._dtype == "float32"
+    assert_allclose(ours.decision_function(X[:200]), theirs.decision_function(X[:200]), atol=5e-3)

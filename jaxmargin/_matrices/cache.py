@@ -88,6 +88,12 @@ def _tiles(gram: Gram) -> Any:
     return 1 if gram.live_tiles is None else gram.live_tiles
 
 
+def holds(gram: Gram, cache: RowCache) -> jax.Array:
+    """For each of this shard's rows, whether it is cached."""
+    rows = len(cache.slot_of)
+    return indexing.take(cache.owner, cache.slot_of) == gram.shards.first_id(rows) + jnp.arange(rows, dtype=jnp.int32)
+
+
 def _is_worth_reading(gram: Gram) -> bool:
     return gram.has_long_rows and gram.entry_cost >= _DEARER_THAN_A_GATHER and gram.shards.axis_name is None
 
@@ -142,10 +148,7 @@ def add_product(
     slots, they are visited in a cycle, and replacing any would only make every look-up miss.
     """
     shards, slots, tiles = gram.shards, len(cache.owner), _tiles(gram)
-    own_ids = shards.first_id(len(scores)) + jnp.arange(len(scores), dtype=jnp.int32)
-    extra = shards.top(
-        jnp.where(indexing.take(cache.owner, cache.slot_of) == own_ids, -jnp.inf, urgency), gram.tile_rows
-    )
+    extra = shards.top(jnp.where(holds(gram, cache), -jnp.inf, urgency), gram.tile_rows)
     is_extra, size = jnp.arange(len(ids) + len(extra)) >= len(ids), len(ids) + len(extra)
     ids, factors, free = (
         jnp.concatenate([ids, extra]),

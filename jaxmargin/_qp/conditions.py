@@ -33,6 +33,9 @@ class Conditions(Program):
             pulls = jax.tree.map(lambda pull: jnp.where(pull == -jnp.inf, pull, pull + errors), pulls)
         return self._strain_of(*pulls)
 
+    def strain_among(self, members: jax.Array, coef: jax.Array, scores: jax.Array) -> Strain:
+        return self._strain_of(*(jnp.where(members, pull, -jnp.inf) for pull in self.pulls(coef, scores)))
+
     def _strain_of(self, *pulls: jax.Array) -> Strain:
         up, down = self.shards.maxima(*pulls)
         if self.bias:

@@ -29,6 +29,8 @@ ON_GRAM = True
 # A round cuts its own violation to this share: more would be undone by the variables left outside.
 _REDUCTION = 0.1
 _PAIR_STEPS_PER_VARIABLE = 16
+# Cached rows go on alone while they have this share of the violation. Under a half, they might find nothing to do.
+_CACHED_SHARE = 0.7
 _STORED_ROWS = 4160
 
 
@@ -39,6 +41,8 @@ class Work(NamedTuple):
     middle: jax.Array
     # Counted only by a fit that can hand over.
     rounds: jax.Array | None
+    # Where a round may leave out the rows that are not cached: whether the next may. It may not after an idle one.
+    may_pass_over: jax.Array | None
 
 
 def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> Any:
@@ -82,13 +86,31 @@ def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     slots = 0 if _is_whole(inner) or inner is not gram else cache.slots_for(gram.distinct, memory, unwritten=unwritten)
     kept = jnp.full(inner.working_set // 2, inner.size, jnp.int32)
     rows = cache.empty(gram.distinct, slots, unwritten=unwritten) if slots else None
-    work = Work(kept, rows, problem.zero_multipliers(), jnp.int32(0) if problem.plan.hands_over else None)
+    rounds = jnp.int32(0) if problem.plan.hands_over else None
+    passes_over = slots and gram.distinct.has_long_rows and gram.shards.axis_name is None
+    work = Work(kept, rows, problem.zero_multipliers(), rounds, jnp.bool(False) if passes_over else None)
     return gram_methods.first_point(gram, problem, init, work)
 
 
+def _passed_over(gram: Gram, problem: Problem, point: Point) -> tuple[jax.Array, jax.Array]:
+    """The variables that this round should do without, and the `middle` of the others.
+
+    On long rows, one that is not cached costs a whole tile. So those wait until they are well behind the others, and
+    then come together. That also spares many that would have left the support again.
+    """
+    coef, scores, work, _ = point
+    cached = jnp.repeat(cache.holds(gram.distinct, work.rows), gram.size // gram.distinct.size)
+    own = problem.strain_among(cached, coef, scores)
+    alone = work.may_pass_over & (own.violation > _CACHED_SHARE * problem.strain(coef, scores).violation)
+    return ~cached & alone, jnp.where(alone, own.middle, work.middle)
+
+
 def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
-    shards, (kept, _, middle, _) = problem.shards, point.work
+    shards, kept, middle = problem.shards, point.work.kept, point.work.middle
     taken = shards.put(jnp.zeros(gram.diagonal.shape, jnp.int32), kept, kept + 1) > 0
+    if point.work.may_pass_over is not None:
+        waiting, middle = _passed_over(gram, problem, point)
+        taken, kept = taken | waiting, jnp.where(indexing.take(waiting, kept), gram.size, kept)
     pulls = problem.urgencies(point.coef, point.scores, middle)
     # Ranking is done in float32, which tells float64 values apart only near zero.
     pulls = [
@@ -153,7 +175,8 @@ def _round(variables: Gram, problem: Problem, point: Point, target: jax.Array) -
 def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> Step:
     gram, shards, by_row = variables.of_rows, problem.shards, problem.by_row
     ids, solved, change, free, reach, strain = problem.plan.in_turn(_round)(variables, problem, point, target)
-    coef, (kept, rows, _, rounds) = shards.put(by_row(point.coef), ids, by_row(solved)).ravel(), point.work
+    coef = shards.put(by_row(point.coef), ids, by_row(solved)).ravel()
+    kept, rows, _, rounds, may_pass_over = point.work
     if rows is None:
         scores = gram.add_product(by_row(point.scores), ids, by_row(change)).ravel()
     else:
@@ -162,11 +185,13 @@ def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> 
         scores, rows = gram.on_distinct_rows(add, point.scores, ids, change, free > 0, urgency)
     moves, travel = fusing.tallies(change != 0, products(change, reach) ** 2)
     strain = problem.strain(coef, scores)
-    work = Work(
-        kept if _is_whole(gram) else _keep(ids, free), rows, strain.middle, None if rounds is None else rounds + 1
-    )
+    idle = moves == 0
+    if may_pass_over is not None:
+        idle, may_pass_over = idle & ~may_pass_over, ~idle
+    kept, rounds = kept if _is_whole(gram) else _keep(ids, free), None if rounds is None else rounds + 1
+    work = Work(kept, rows, strain.middle, rounds, may_pass_over)
     point, violation = Point(coef, scores, work, point.travel + travel), problem.violation(strain)
-    arrived = (moves == 0) | ~(violation > target)
+    arrived = idle | ~(violation > target)
     return point, violation, arrived if rounds is None else arrived | _is_hopeless(problem, point, strain, target)
 
 
