@@ -44,6 +44,10 @@ def _qpax_head(X, max_iter=30):
 def _contender(head, gradient, support, queries):
     import jax
 
+    if head is _our_head:
+        # Imported within the trace, it would change JAX's key for the program, and the second call would compile too.
+        import jaxmargin  # noqa: F401
+
     def loss(X, new):
         w = head(X)
         return -jax.nn.log_softmax(new @ w.T)[np.arange(len(new)), _labels(new)].mean(), w
