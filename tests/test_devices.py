@@ -46,6 +46,7 @@ def test_many_shapes_do_not_use_up_the_memory_maps(monkeypatch, tmp_path):
     crowded = maps()
     (tmp_path / "limit").write_text(str(crowded))
     monkeypatch.setattr(programs, "_LIMIT", tmp_path / "limit")
+    monkeypatch.setattr(programs, "_COUNT_HOLDS_SECONDS", 0)
     assert jm.online_perceptron(*blobs(0, rows=21)).ok
     assert maps() < crowded
 

@@ -1,6 +1,8 @@
-"""How much memory this process may use."""
+"""How much memory this process may use, and giving back what it has freed."""
 
 import contextlib
+import ctypes
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,3 +26,9 @@ def _group_limits() -> Iterator[int]:
 
 def host_memory() -> int:
     return min([psutil.virtual_memory().total, *_group_limits()])
+
+
+def release_freed() -> None:
+    """glibc keeps what the compiler has freed. joblib takes 300 MB of that for a leak, and starts its worker anew."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import inspect
+import math
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -16,6 +18,9 @@ from jax.interpreters import mlir
 from . import hardware, meshes, own_lanes
 
 _LIMIT, _MAPS = Path("/proc/sys/vm/max_map_count"), Path("/proc/self/maps")
+# Counting takes as long as loading a program, and the last quarter of the maps cannot be used up in this time.
+_COUNT_HOLDS_SECONDS = 0.1
+_counted_at = -math.inf
 _FETCHED_ENTRIES = 2**22
 _forked = False
 # What else holds compiled programs.
@@ -49,6 +54,10 @@ def make_room() -> None:
 
     XLA's CPU back end maps each kernel separately, several hundred for a solver, and crashes at the limit.
     """
+    global _counted_at
+    if time.monotonic() < _counted_at + _COUNT_HOLDS_SECONDS:
+        return
+    _counted_at = time.monotonic()
     if _LIMIT.exists() and _MAPS.read_bytes().count(b"\n") > 0.75 * int(_LIMIT.read_text()):
         jax.clear_caches()
         for drop in ON_DROPPING:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from .._backend import hardware, programs
+from .._backend import hardware, memory, programs
 from . import executables, fingerprint, store
 
 
@@ -50,10 +50,10 @@ def expecting(rehearse: Callable[[], None]) -> Iterator[None]:
 
 def _run(home: Any, function: Any, static: dict[str, Any], traced: dict[str, Any]) -> Any:
     key = _key(function, static, traced)
-    if key not in _known and (rehearsals := _rehearsals.get()):
+    if (known := _known.get(key)) is None and (rehearsals := _rehearsals.get()):
         with programs.run_by(functools.partial(_outline, home)):
             rehearsals.pop()()
-    program = (_known.get(key) or _start(key, home, function, static, traced)).compiled.result()
+    program = (known or _start(key, home, function, static, traced)).compiled.result()
     if program is None:
         # A whole file that still cannot be loaded is replaced, like a damaged one.
         _known.pop(key, None)
@@ -87,32 +87,36 @@ def _start(
     options = dict(hardware.current().compiler_options) if device.platform == "cpu" else {}
 
     def build() -> Any:
-        if not home:
-            return lowered.compile(options)
-        with store.turn_to_make(home, name):
-            if trust_disk and (meanwhile := executables.read(home, name)):
-                return meanwhile.load(device)
-            executables.write(home, name, built := lowered.compile(options))
-            return built
+        built = lowered.compile(options)
+        if home:
+            executables.write(home, name, built)
+        memory.release_freed()
+        return built
 
-    def settle() -> None:
+    def settle(turn: contextlib.ExitStack) -> None:
         try:
-            program.compiled.set_result(saved.load(device) if saved else build())
+            with turn:
+                found = saved.load(device) if saved else build()
+            program.compiled.set_result(found)
         except BaseException as error:
             _known.pop(key, None)
             program.compiled.set_exception(error)
 
-    with _tracing:
+    with _tracing, contextlib.ExitStack() as held:
         if (known := _known.get(key)) is not None:
             return known
         home = home if _is_ours(jax.tree.structure(traced)) else None
         name = repr(key) + fingerprint.current() if home else ""
-        saved = executables.read(home, name) if home and trust_disk else None
+        saved = None
+        if home and trust_disk and not (saved := executables.read(home, name)):
+            # Before tracing, which would take a core from the process that has the turn.
+            held.enter_context(store.turn_to_make(home, name))
+            saved = executables.read(home, name)
         if not saved:
             with _without_collecting():
                 lowered = function.lower(**static, **traced)
         program = _Program(saved.outline if saved else executables.outline_of(lowered), Future())
-        thread = threading.Thread(target=settle, name="jaxmargin-compile")
+        thread = threading.Thread(target=settle, args=(held.pop_all(),), name="jaxmargin-compile")
         _known[key] = program
         try:
             thread.start()

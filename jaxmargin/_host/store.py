@@ -71,15 +71,18 @@ def _made(home: Path) -> bool:
 
 @contextlib.contextmanager
 def turn_to_make(home: Path, key: str) -> Iterator[None]:
-    """Wait a while for another process that is making this file, as the workers of one search all would."""
+    """Wait a while for another process that is making this file, as the workers of one search all would.
+
+    Any thread may end the turn.
+    """
     # Imported late, since it takes as long as loading a program.
     import filelock
 
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError, NotImplementedError):
             if _made(home):
-                lock = filelock.FileLock(home / f"{_path(home, key).name[:2]}.lock", _PATIENCE_SECONDS, mode=0o600)
-                held.enter_context(lock)
+                path = home / f"{_path(home, key).name[:2]}.lock"
+                held.enter_context(filelock.FileLock(path, _PATIENCE_SECONDS, mode=0o600, thread_local=False))
         yield
 
 
