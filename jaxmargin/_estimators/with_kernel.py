@@ -68,6 +68,10 @@ class WithKernel(Estimator):
                 raise TypeError("A precomputed kernel must be dense, not sparse.")
             if X.shape != (len(y), len(y)):
                 raise ValueError(f"A precomputed kernel must be a square matrix with a row per label, not {X.shape}.")
+        if scipy.sparse.issparse(X) and not X.has_canonical_format:
+            # As a vectoriser leaves it. Otherwise each look at it would sort a copy of its own.
+            X = X.copy()
+            X.sum_duplicates()
         return X, y
 
     def _keep_kernel(self, kernel: BaseKernel, X: Any) -> None:
