@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import checks, data
 from ..case import OURS, Case
-from .variants import estimators
+from .variants import estimators, label
 
 _FUNCTIONS = {"SVR": "svr", "NuSVR": "nu_svr", "NuSVC": "nu_svm", "OneClassSVM": "one_class_svm"}
 
@@ -47,15 +47,15 @@ def _waves(rows, width):
 def _case(name, shape, **parameters):
     load = partial(_waves, *shape) if name.endswith("SVR") else partial(data.clouds, *shape, 3)
     contenders = estimators(name, parameters) | {
-        f"{OURS}, {label}": partial(_function, name, parameters, label == "jit") for label in ("function", "jit")
+        f"{OURS}, {way}": partial(_function, name, parameters, way == "jit") for way in ("function", "jit")
     }
-    label = ", ".join([name, "{:,} x {:,}".format(*shape), *(f"{key}={value}" for key, value in parameters.items())])
-    return Case(label, load, contenders, _mean_size, better=0, slack=1e-2)
+    title = label(name, "{:,} x {:,}".format(*shape), parameters)
+    return Case(title, load, contenders, _mean_size, better=0, slack=1e-2)
 
 
 def cases():
     yield _case("SVR", (400, 6))
-    yield _case("SVR", (3000, 40), C=10)
+    yield _case("SVR", (3500, 55), C=20)
     yield _case("SVR", (8000, 600))
     yield _case("SVR", (6000, 30), kernel="linear")
     yield _case("SVR", (5000, 12), kernel="poly")

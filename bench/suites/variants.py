@@ -34,9 +34,13 @@ def estimators(name, parameters):
     return {library: partial(_fitting, library, name, parameters) for library in libraries}
 
 
+def label(name, source, parameters):
+    return ", ".join([name, source, *(f"{key}={value}" for key, value in parameters.items())])
+
+
 def _case(name, source, load, **parameters):
-    label = ", ".join([name, source, *(f"{key}={value}" for key, value in parameters.items())])
-    return Case(label, partial(load, source), estimators(name, parameters), _objective, source=source)
+    contenders = estimators(name, parameters)
+    return Case(label(name, source, parameters), partial(load, source), contenders, _objective, source=source)
 
 
 def cases():

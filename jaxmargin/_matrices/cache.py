@@ -31,9 +31,9 @@ class RowCache(NamedTuple):
     room: jax.Array | None
 
 
-def _usual_share(gram: Gram, size: Any) -> Any:
+def _usual_rows(gram: Gram, rows: Any) -> Any:
     """Fresh memory costs as much per entry as a kernel on 100 features, so a cache starts with a share of the rows."""
-    return size // (4 if gram.entry_cost > 32 else 6)
+    return rows // (4 if gram.entry_cost > 32 else 6)
 
 
 def _row_bytes(gram: Gram) -> int:
@@ -43,7 +43,7 @@ def _row_bytes(gram: Gram) -> int:
 def _usual_bytes(gram: Gram) -> int:
     """More where a miss is dearer and the whole is small."""
     whole, cost = gram.size * _row_bytes(gram), gram.entry_cost
-    share = max(_usual_share(gram, whole), min(whole * 2 // 5, cost * 2**17), 2**24)
+    share = max(_usual_rows(gram, gram.size) * _row_bytes(gram), min(whole * 2 // 5, cost * 2**17), 2**24)
     return max(min(share, max(2**29, cost * 2**22)), whole // 2 if gram.has_long_rows else 0)
 
 
@@ -68,7 +68,7 @@ def empty(gram: Gram, slots: int, *, unwritten: bool) -> RowCache:
     if grows := unwritten and not gram.has_long_rows:
         usual = jnp.minimum(room, _usual_bytes(gram) // (gram.tile_columns * dtype.itemsize) // _tiles(gram))
         if slots * _row_bytes(gram) > REUSED_BYTES:
-            usual = jnp.minimum(usual, _usual_share(gram, _tiles(gram) * gram.tile_columns))
+            usual = jnp.minimum(usual, _usual_rows(gram, _tiles(gram) * gram.tile_columns))
     spare = jnp.where(jnp.arange(len(owner), dtype=jnp.int32) < usual, jnp.float32(jnp.inf), -jnp.inf)
     return RowCache(values, owner, spare, jnp.zeros(rows, jnp.int32), room if grows else None)
 
@@ -88,14 +88,18 @@ def _tiles(gram: Gram) -> Any:
     return 1 if gram.live_tiles is None else gram.live_tiles
 
 
+def _is_in(gram: Gram, cache: RowCache, ids: jax.Array, slots: jax.Array) -> jax.Array:
+    return (indexing.take(cache.owner, slots) == ids) & (ids < gram.size)
+
+
 def holds(gram: Gram, cache: RowCache) -> jax.Array:
     """For each of this shard's rows, whether it is cached."""
     rows = len(cache.slot_of)
-    return indexing.take(cache.owner, cache.slot_of) == gram.shards.first_id(rows) + jnp.arange(rows, dtype=jnp.int32)
+    return _is_in(gram, cache, gram.shards.first_id(rows) + jnp.arange(rows, dtype=jnp.int32), cache.slot_of)
 
 
 def _is_worth_reading(gram: Gram) -> bool:
-    return gram.has_long_rows and gram.entry_cost >= _DEARER_THAN_A_GATHER and gram.shards.axis_name is None
+    return gram.has_dear_rows_here and gram.entry_cost >= _DEARER_THAN_A_GATHER
 
 
 def block(gram: Gram, cache: RowCache, ids: jax.Array, others: jax.Array | None = None) -> jax.Array:
@@ -103,7 +107,7 @@ def block(gram: Gram, cache: RowCache, ids: jax.Array, others: jax.Array | None 
     if not _is_worth_reading(gram):
         return gram.block(ids, others)
     held, real, size = indexing.take(cache.slot_of, ids), ids < gram.size, len(ids) // 4
-    hit, others = real & (indexing.take(cache.owner, held) == ids), ids if others is None else others
+    hit, others = _is_in(gram, cache, ids, held), ids if others is None else others
     lines, tiles, places = fusing.once((held * _tiles(gram), *divmod(others, gram.tile_columns)))
     values = cache.values.at[lines[:, None] + tiles[None, :], places[None, :]].get(
         mode="clip", wrap_negative_indices=False
@@ -156,7 +160,7 @@ def add_product(
         jnp.pad(free, (0, len(extra))),
     )
     held, moved = shards.take(cache.slot_of, ids), factors != 0
-    hit = (indexing.take(cache.owner, held) == ids) & (ids < gram.size)
+    hit = _is_in(gram, cache, ids, held)
     idle = jnp.where(is_extra & (ids < gram.size), _SPARE, _IDLE)
     ranks = jnp.where(moved, jnp.where(hit, _HIT, jnp.where(free, _FREE, _SETTLED)), idle)
     ids, factors, free, held, ranks = fusing.once((ids, factors, free, jnp.where(hit, held, slots), ranks))

@@ -33,15 +33,14 @@ def mended(
 ) -> jax.Array:
     """`rough`, with Σ scales (a - b)² for each pair of long rows that exp(-gamma × distance) can see.
 
-    `A` and `B` are the rows as the caller gave them, before centring or scaling rounded them. The derivative stays
-    that of `rough`.
+    `A` and `B` are the rows as the caller gave them, before centring or scaling rounded them.
     """
-    fixed, A, B, (left, right), gamma, scales = lax.stop_gradient((rough, A, B, norms, gamma, scales))
+    left, right = norms
     # Rows of padding are never long.
     A = indexing.pad_rows(A, len(left))
     left, right = gamma * left[:, None], gamma * right[None, :]
     long_left, long_right = left > longest(A.dtype), right > longest(A.dtype)
-    unseen = gamma * fixed > -1.5 * math.log(epsilon(A)) + 64 * epsilon(A) * (left + right)
+    unseen = gamma * rough > -1.5 * math.log(epsilon(A)) + 64 * epsilon(A) * (left + right)
     size = max(1, min(_COLUMNS, B.shape[0], _ENTRIES // A.size))
 
     def mend(carry: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -54,5 +53,4 @@ def mended(
         return found[-1] > 0, jnp.where(jnp.arange(len(waiting), dtype=jnp.int32) > chosen[-1], waiting, 0), distances
 
     (waiting,) = fusing.maxima(long_left & long_right & ~unseen)
-    exact = loops.while_loop(lambda carry: carry[0], mend, (jnp.bool(True), waiting.astype(jnp.float32), fixed))[2]
-    return exact + jnp.where(jnp.isfinite(fixed), rough - fixed, 0)
+    return loops.while_loop(lambda carry: carry[0], mend, (jnp.bool(True), waiting.astype(jnp.float32), rough))[2]

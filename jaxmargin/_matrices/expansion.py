@@ -1,6 +1,5 @@
 """Sums of kernel values, Σ coef K(x, ·), in bounded memory and with bounded-memory gradients."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -62,10 +61,22 @@ def _product_in_runs(values: jax.Array, factors: jax.Array) -> jax.Array:
     return jnp.einsum("nrk,rk...->rn...", values, factors, precision=PRECISION).sum(axis=0)
 
 
+@jax.custom_jvp
+def _careful_product(values: jax.Array, factors: jax.Array, large: jax.Array) -> jax.Array:
+    return loops.cond(large, lambda: _product_in_runs(values, factors), lambda: matmul(values, factors))
+
+
+# No tol applies to a derivative, which would otherwise be compiled for both branches.
+_careful_product.defjvps(
+    lambda change, _, values, factors, large: matmul(change, factors),
+    lambda change, _, values, factors, large: matmul(values, change),
+    None,
+)
+
+
 def _tile_sums(terms: Terms, centre: Any, new: jax.Array, rows: jax.Array, factors: jax.Array, large: Any) -> jax.Array:
     values = terms.kernel.about(centre, new, rows, careful=terms.careful)
-    plain = functools.partial(matmul, values, factors)
-    return loops.cond(large, lambda: _product_in_runs(values, factors), plain) if terms.careful else plain()
+    return _careful_product(values, factors, large) if terms.careful else matmul(values, factors)
 
 
 def _is_large(coef: jax.Array) -> jax.Array:

@@ -130,6 +130,11 @@ class Gram:
         return False
 
     @property
+    def has_dear_rows_here(self) -> bool:
+        """Whether it has long rows, and this device has all of them."""
+        return self.has_long_rows and self.shards.axis_name is None
+
+    @property
     def working_set(self) -> int:
         return self.hardware.working_set(self.size, self.entry_cost)
 

@@ -41,8 +41,8 @@ class Work(NamedTuple):
     middle: jax.Array
     # Counted only by a fit that can hand over.
     rounds: jax.Array | None
-    # Where a round may leave out the rows that are not cached: whether the next may. It may not after an idle one.
-    may_pass_over: jax.Array | None
+    # Where a round may leave out the rows that are not cached: the violation that the others need, for the next to.
+    enough_cached: jax.Array | None
 
 
 def aim(kernel: BaseKernel, plan: FitPlan, tol: jax.Array) -> Any:
@@ -87,28 +87,34 @@ def start(gram: Gram, problem: Problem, init: jax.Array | None) -> Point:
     kept = jnp.full(inner.working_set // 2, inner.size, jnp.int32)
     rows = cache.empty(gram.distinct, slots, unwritten=unwritten) if slots else None
     rounds = jnp.int32(0) if problem.plan.hands_over else None
-    passes_over = slots and gram.distinct.has_long_rows and gram.shards.axis_name is None
-    work = Work(kept, rows, problem.zero_multipliers(), rounds, jnp.bool(False) if passes_over else None)
+    passes_over = slots and gram.distinct.has_dear_rows_here
+    work = Work(
+        kept,
+        rows,
+        problem.zero_multipliers(),
+        rounds,
+        jnp.full((), jnp.inf, gram.diagonal.dtype) if passes_over else None,
+    )
     return gram_methods.first_point(gram, problem, init, work)
 
 
 def _passed_over(gram: Gram, problem: Problem, point: Point) -> tuple[jax.Array, jax.Array]:
     """The variables that this round should do without, and the `middle` of the others.
 
-    On long rows, one that is not cached costs a whole tile. So those wait until they are well behind the others, and
-    then come together. That also spares many that would have left the support again.
+    On long rows, one that is not cached costs a whole tile. So those wait until they violate much more than the
+    others, and then come together. That also spares many that would have left the support again.
     """
     coef, scores, work, _ = point
     cached = jnp.repeat(cache.holds(gram.distinct, work.rows), gram.size // gram.distinct.size)
     own = problem.strain_among(cached, coef, scores)
-    alone = work.may_pass_over & (own.violation > _CACHED_SHARE * problem.strain(coef, scores).violation)
+    alone = own.violation > work.enough_cached
     return ~cached & alone, jnp.where(alone, own.middle, work.middle)
 
 
 def _choose(gram: Gram, problem: Problem, point: Point) -> jax.Array:
     shards, kept, middle = problem.shards, point.work.kept, point.work.middle
     taken = shards.put(jnp.zeros(gram.diagonal.shape, jnp.int32), kept, kept + 1) > 0
-    if point.work.may_pass_over is not None:
+    if point.work.enough_cached is not None:
         waiting, middle = _passed_over(gram, problem, point)
         taken, kept = taken | waiting, jnp.where(indexing.take(waiting, kept), gram.size, kept)
     pulls = problem.urgencies(point.coef, point.scores, middle)
@@ -176,7 +182,7 @@ def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> 
     gram, shards, by_row = variables.of_rows, problem.shards, problem.by_row
     ids, solved, change, free, reach, strain = problem.plan.in_turn(_round)(variables, problem, point, target)
     coef = shards.put(by_row(point.coef), ids, by_row(solved)).ravel()
-    kept, rows, _, rounds, may_pass_over = point.work
+    kept, rows, _, rounds, enough_cached = point.work
     if rows is None:
         scores = gram.add_product(by_row(point.scores), ids, by_row(change)).ravel()
     else:
@@ -186,12 +192,15 @@ def step(variables: Gram, problem: Problem, point: Point, target: jax.Array) -> 
     moves, travel = fusing.tallies(change != 0, products(change, reach) ** 2)
     strain = problem.strain(coef, scores)
     idle = moves == 0
-    if may_pass_over is not None:
-        idle, may_pass_over = idle & ~may_pass_over, ~idle
+    stuck = idle
+    if enough_cached is not None:
+        # An idle round may have left rows out, so the next takes them all.
+        stuck = idle & (enough_cached == jnp.inf)
+        enough_cached = jnp.where(idle, jnp.inf, _CACHED_SHARE * strain.violation)
     kept, rounds = kept if _is_whole(gram) else _keep(ids, free), None if rounds is None else rounds + 1
-    work = Work(kept, rows, strain.middle, rounds, may_pass_over)
+    work = Work(kept, rows, strain.middle, rounds, enough_cached)
     point, violation = Point(coef, scores, work, point.travel + travel), problem.violation(strain)
-    arrived = idle | ~(violation > target)
+    arrived = stuck | ~(violation > target)
     return point, violation, arrived if rounds is None else arrived | _is_hopeless(problem, point, strain, target)
 
 

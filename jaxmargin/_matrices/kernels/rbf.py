@@ -1,6 +1,7 @@
 """The Gaussian kernel."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -51,21 +52,29 @@ class RBF(ProductKernel):
 
         `finished` is applied to the values, in the same pass.
         """
-        gamma, shaped = self._common_gamma, (products, norms[0][:, None], norms[1][None, :])
+        rough = functools.partial(distances.from_products, products, norms[0][:, None], norms[1][None, :])
+        return self._of_distances(rough, norms, A, B, lambda found: finished(decay(self._common_gamma * found)))
 
-        def mended() -> jax.Array:
-            scales = self.gamma if jnp.ndim(self.gamma) else jnp.ones((), A.dtype)
-            return decay(gamma * distances.mended(distances.from_products(*shaped), A, B, norms, gamma, scales))
-
-        (long,) = fusing.maxima(jax.lax.stop_gradient(gamma * norms[0]) > distances.longest(A.dtype))
-        return loops.cond(in_any_lane(long), lambda: finished(mended()), lambda: finished(self.of_products(*shaped)))
+    def _of_distances(
+        self, rough: Callable[[], jax.Array], norms: Any, A: jax.Array, B: jax.Array, then: Callable[..., jax.Array]
+    ) -> jax.Array:
+        """`then` of the distances, in the same pass as they are made."""
+        gamma, scales = self._common_gamma, self.gamma if jnp.ndim(self.gamma) else jnp.ones((), A.dtype)
+        (long,) = fusing.maxima(gamma * norms[0] > distances.longest(A.dtype))
+        return loops.cond(
+            in_any_lane(long),
+            lambda: then(distances.mended(rough(), A, B, norms, gamma, scales)),
+            lambda: then(rough()),
+        )
 
     def about(self, centre: Any, A: jax.Array, B: jax.Array, *, careful: bool) -> jax.Array:
-        left, right = (rows - centre[None, :] for rows in (A, B))
-        if not careful:
-            return self.between(left, right)
-        left, right = self.scaled(left), self.scaled(right)
-        return self.of_rows(inner(left, right), (jnp.sum(left * left, axis=1), jnp.sum(right * right, axis=1)), A, B)
+        if careful:
+            return _careful_values(self, centre, A, B)
+        return self.between(*(rows - centre[None, :] for rows in (A, B)))
+
+    def _products_about(self, centre: Any, A: jax.Array, B: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        left, right = (self.scaled(rows - centre[None, :]) for rows in (A, B))
+        return inner(left, right), (jnp.sum(left * left, axis=1), jnp.sum(right * right, axis=1))
 
     def careful_norms(self, norms: jax.Array) -> jax.Array:
         return jnp.minimum(norms, distances.longest(norms.dtype) / self._common_gamma)
@@ -113,3 +122,22 @@ class RBF(ProductKernel):
 
     def definite(self) -> Any:
         return True
+
+
+@jax.custom_jvp
+def _careful_values(kernel: RBF, centre: Any, A: jax.Array, B: jax.Array) -> jax.Array:
+    return kernel.of_rows(*kernel._products_about(centre, A, B), A, B)
+
+
+@_careful_values.defjvp
+def _careful_change(primals: Any, tangents: Any) -> Any:
+    """The distances change as their rough values do, so no branch is differentiated."""
+
+    def values(kernel: RBF, centre: Any, A: jax.Array, B: jax.Array) -> jax.Array:
+        products, norms = kernel._products_about(centre, A, B)
+        rough = distances.from_products(products, norms[0][:, None], norms[1][None, :])
+        own, fixed, norms, A, B = jax.lax.stop_gradient((kernel, rough, norms, A, B))
+        exact = own._of_distances(lambda: fixed, norms, A, B, lambda found: found)
+        return decay(kernel._common_gamma * (exact + jnp.where(jnp.isfinite(fixed), rough - fixed, 0)))
+
+    return jax.jvp(values, primals, tangents)
