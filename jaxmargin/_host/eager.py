@@ -15,7 +15,7 @@ from .._models import Separator
 from .._qp.method import FitPlan
 from .._svm.plan import FitLane
 from .._svm.result import PER_ROW, SVMResult
-from . import packing
+from . import packing, survey
 from .progress import Progress
 from .resident import Resident, from_alpha
 from .scoring import KernelOverflowError, scorer
@@ -44,6 +44,7 @@ def fit(
     request = Request(
         own_kernel, packing.dense(kernel), plan.hard, float(lane.tol), solver, None, memory, plan.bias, plan.formulation
     )
+    request = dataclasses.replace(request, setting=lane.setting, spread=survey.spread(lane.y[used]))
     shape = request.size_class(len(X), X.shape[1], 1)
     y, weights, alpha = (padded([part], shape[0], dtype) for part in (lane.y, lane.weights, alpha))
     C, tol, max_steps = (np.reshape(number, 1) for number in (lane.C, lane.tol, lane.max_steps))

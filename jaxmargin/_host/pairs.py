@@ -19,9 +19,10 @@ from .repeats import Merged, first_copies
 from .sizes import equal_groups, shared_sizes
 from .tasks import Request, Solution, Task
 
-# A call from Python costs as much as solving a small pair, and holds up the other threads. So many pairs share one, if
-# there are at least so many that have at most so many rows and entries.
-_SHARED_CALLS = ((16, 64, 512, 2**16), (4, 10, 1536, 2**17))
+# A call from Python costs as much as solving a small pair, and holds up the other threads.
+_SMALL_PAIR_ROWS, _SMALL_PAIR_ENTRIES, _SMALL_PAIRS_PER_CALL = 512, 2**16, 16
+# Larger pairs than these keep a cache of rows, which a shared call would copy.
+_UNCACHED_ROWS, _UNCACHED_WIDTH, _UNCACHED_PAIRS_PER_CALL, _LEAST_UNCACHED = 1536, 96, 4, 10
 _VECTOR_ENTRIES = 2**24
 
 
@@ -31,22 +32,20 @@ def pair_rows(labels: np.ndarray, used: np.ndarray, pair: tuple[int, int]) -> tu
     return rows, np.where(labels[rows] == pair[0], 1.0, -1.0)
 
 
-def _pairs_per_call(size: int, sizes: dict[int, int], width: int) -> int:
-    for shared, least, rows, entries in _SHARED_CALLS:
-        most = min(rows, entries // width)
-        if size <= most and sum(other <= most for other in sizes.values()) >= least:
-            return shared
-    return 1
-
-
 def _batches(sizes: dict[int, int], width: int, request: Request) -> Iterator[tuple[int, list[int]]]:
+    narrow = width <= _UNCACHED_WIDTH and request.packing.outline(1, width, np.float32).dense
+    many_uncached = narrow and sum(size <= _UNCACHED_ROWS for size in sizes.values()) >= _LEAST_UNCACHED
     for size in sorted(set(sizes.values()), reverse=True):
         members = [k for k, own in sizes.items() if own == size]
         at_once = request.side_by_side(size, width, own_rows=True) if len(members) > 1 else 1
-        shared = _pairs_per_call(size, sizes, width)
-        calls = tiles_in(len(members), max(at_once, shared))
-        # Calls of one length share their programs, which is worth a few repeats.
-        for batch in equal_groups(members, calls) if at_once > shared else np.resize(members, (calls, shared)):
+        small = size * width <= _SMALL_PAIR_ENTRIES and size <= _SMALL_PAIR_ROWS
+        if small and len(members) >= 4 * _SMALL_PAIRS_PER_CALL:
+            at_once = max(at_once, _SMALL_PAIRS_PER_CALL)
+        batches = equal_groups(members, tiles_in(len(members), at_once))
+        if many_uncached and size <= _UNCACHED_ROWS and at_once == 1:
+            # Calls of one length share their programs, which is worth a few repeats.
+            batches = np.resize(members, (tiles_in(len(members), _UNCACHED_PAIRS_PER_CALL), _UNCACHED_PAIRS_PER_CALL))
+        for batch in batches:
             yield size, batch.tolist()
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._checks import faults
 from .._checks.faults import Fault
+from . import survey
 from .fits import Workspace
 from .progress import Progress
 from .repeats import Merged, first_copies
@@ -24,7 +25,9 @@ def solve(X: Any, y: np.ndarray, cost: np.ndarray, request: Request, progress: P
     shift = np.median(y[rows]) if request.formulation.regression else 0.0
     targets = y[rows] - shift
     largest = np.quantile(np.abs(targets), 0.99) if request.formulation.regression else request.setting * cost.sum()
-    request = dataclasses.replace(request, exacting=largest > _FLOAT32_RANGE * request.tol)
+    request = dataclasses.replace(
+        request, exacting=largest > _FLOAT32_RANGE * request.tol, spread=survey.spread(targets)
+    )
     first = first_copies(X, y) if request.kernel.takes_features else np.arange(len(y))
     merged = Merged(first, rows, Task(targets, cost[rows]))
     (found,) = Workspace([request.packing.block(X, merged.rows)], len(merged.rows), request, progress).solve(

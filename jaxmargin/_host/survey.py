@@ -61,6 +61,13 @@ def variance(X: Any) -> float:
         return sums[1] / X.size - (sums[0] / X.size) ** 2
 
 
+def spread(targets: np.ndarray) -> float:
+    """The median distance from the median."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sample = np.sort(targets[:: 1 + len(targets) // _SAMPLE_ROWS])
+        return float(np.sort(np.abs(sample - sample[len(sample) // 2]))[len(sample) // 2]) if len(sample) else 0.0
+
+
 def has_far_column(X: Any) -> bool:
     """Whether any column lies far from zero, both for its own spread and beside the rest of a row."""
     sample = sample_of(X)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._backend import hardware
 from .._checks.status import Status
+from .._matrices.gram import DEAR_ENTRY
 from .._matrices.kernels import BaseKernel
 from .._matrices.rows import DenseRows, Rows
 from .._qp.method import FitPlan
@@ -18,6 +19,7 @@ from .sizes import rung, size_class
 
 # Size classes for a method that skips the padding, and the entries of it that may still be copied.
 _SKIPPED, _SKIPPED_ENTRIES = (1536, 2**12, 2**13, 2**15, 2**17, 2**18, 2**19), 2**22
+_LEAST_STORED = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +38,17 @@ class Request:
     setting: Any = None
     # Whether float32 is known to be too coarse.
     exacting: bool = False
+    # For a regression, the median distance of a target from their median.
+    spread: float = 0.0
+
+    def _needs_most_values(self, X: Rows) -> bool:
+        """Whether the support will be so large, and its rows so dear, that half of the Gram matrix costs less."""
+        if self.kernel.explicit or not X.dense or X.shape[0] < _LEAST_STORED or X.shape[1] < DEAR_ENTRY:
+            return False
+        if self.formulation.totals:
+            # The share ν of the rows is computed for the start. With two totals, most of it then moves.
+            return bool(self.setting * self.formulation.totals >= 0.7)
+        return self.formulation.regression and bool(self.spread > 3 * self.setting)
 
     def plan(self, X: Rows) -> FitPlan:
         with jax.default_device(self.packing.device(X.dtype)):
@@ -48,7 +61,7 @@ class Request:
                 memory=self.memory,
                 formulation=self.formulation,
             )
-        return dataclasses.replace(plan, staged=True)
+        return dataclasses.replace(plan, staged=True, needs_most_values=self._needs_most_values(X))
 
     def size_class(self, rows: int, width: int, fits: int, *, crowded: bool = False) -> Shape:
         """The shape to pad a block to, for so many `fits` on it. A `crowded` one is solved with many others."""

@@ -236,15 +236,16 @@ class Gram:
         sound = jnp.isfinite(self.diagonal)
         everyone = self.shards.gather(sound)
 
-        def blanked(ids: jax.Array) -> Then:
-            kept = everyone if len(ids) == self.size else indexing.take_rows(everyone, ids)
-            return lambda _, values: jnp.where(kept[:, None] & sound[None, :], values, 0)
+        def blanked(ids: jax.Array, others: jax.Array | None = None) -> Then:
+            down = everyone if len(ids) == self.size else indexing.take_rows(everyone, ids)
+            across = sound if others is None else indexing.take_rows(everyone, others)
+            return lambda _, values: jnp.where(down[:, None] & across[None, :], values, 0)
 
         matrix = self._everything(blanked)
         return Stored(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Gram)}, matrix=matrix)
 
-    def _everything(self, then: Callable[[jax.Array], Then]) -> jax.Array:
-        """All the values, after `then(ids)` for the rows `ids` among them."""
+    def _everything(self, then: Callable[..., Then]) -> jax.Array:
+        """All the values, after `then(ids, others)` for those rows, and those columns or else all."""
         ids = jnp.arange(self.size, dtype=jnp.int32)
         return self.part(ids)(None, then(ids))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._backend import fusing, indexing, loops
 from .._backend.shards import UNSHARDED, Shards
@@ -14,6 +15,7 @@ from .gram import DEAR_ENTRY, Gram, Then, as_they_are
 from .rows import DenseRows, Rows
 
 _LEAST_PART = 1024
+_MIRRORED_TILE = 704
 
 
 class _Side(NamedTuple):
@@ -104,7 +106,26 @@ class OfProducts(OfPairs):
     def _values(self, left: _Side, right: _Side, then: Then = as_they_are) -> Any:
         return self._of(self.X.inner(left.chosen, right.chosen), left, right, then)
 
-    def _everything(self, then: Callable[[jax.Array], Then]) -> jax.Array:
+    def _by_symmetry(self, then: Callable[..., Then]) -> jax.Array:
+        """Each tile on or above the diagonal is computed, and written twice."""
+        side = indexing.round_up(indexing.even_size(self.size, _MIRRORED_TILE), 16)
+        # The last tile slides back to fit, over values that are done.
+        corners = np.minimum(side * np.transpose(np.triu_indices(indexing.tiles_in(self.size, side))), self.size - side)
+
+        def write(index: jax.Array, matrix: jax.Array) -> jax.Array:
+            top, left = indexing.at(jnp.asarray(corners, jnp.int32), index)
+            down, across = (first + jnp.arange(side, dtype=jnp.int32) for first in (top, left))
+            values = jax.lax.optimization_barrier(
+                self._values(self._side(down), self._side(across), then(down, across))
+            )
+            matrix = jax.lax.dynamic_update_slice(matrix, values, (top, left), allow_negative_indices=False)
+            return jax.lax.dynamic_update_slice(matrix, values.T, (left, top), allow_negative_indices=False)
+
+        return loops.fori_loop(len(corners), write, jnp.zeros((self.size, self.size), self.diagonal.dtype))
+
+    def _everything(self, then: Callable[..., Then]) -> jax.Array:
+        if self.hardware.visits_rows and self.has_dear_rows_here and self.size >= 3 * _MIRRORED_TILE:
+            return self._by_symmetry(then)
         own, products = self._side(None)._replace(chosen=None), self.X.inner_of_all(self.shards)
         everyone = jax.tree.map(self.shards.gather, own)
         if self.original is None or self.size <= _LEAST_PART:

@@ -38,6 +38,8 @@ class FitPlan:
     hands_over: bool = False
     # Whether lanes advance together, to share their products, on a device that would run them in turn.
     together: bool = False
+    # Whether the caller knows that most values of the Gram matrix will be needed.
+    needs_most_values: bool = False
 
     @property
     def solver(self) -> str:

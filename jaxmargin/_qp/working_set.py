@@ -69,7 +69,7 @@ def stores_gram(X: Rows, plan: FitPlan, lanes: int) -> bool:
     wide = X.dense and X.shape[0] <= min(X.shape[1], _STORED_ROWS)
     shared = plan.hardware.repays_storing(lanes) and not plan.hands_over
     many_columns = plan.per_row > 1 and X.shape[0] <= 2 * _STORED_ROWS
-    return small or ((wide or shared or many_columns) and plan.gram_bytes(X) <= plan.memory)
+    return small or ((wide or shared or many_columns or plan.needs_most_values) and plan.gram_bytes(X) <= plan.memory)
 
 
 def default_max_steps(rows: int) -> int:
