@@ -1,5 +1,6 @@
 """Compiled programs outlive the process, and never change an answer."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -111,6 +112,15 @@ def test_a_process_that_hangs_while_compiling_holds_no_other_up(home, monkeypatc
     with store.turn_to_make(home, "key"), store.turn_to_make(home, "key"):
         store.write(home, "key", b"code")
     assert store.read(home, "key") == b"code"
+
+
+def test_a_program_that_another_process_is_making_is_not_traced(home, monkeypatch):
+    expected = fit_anew()
+    (path,) = programs(home)
+    hidden = path.rename(path.with_suffix(".hidden"))
+    monkeypatch.setattr(store, "turn_to_make", lambda *_: contextlib.nullcontext(hidden.rename(path)))
+    monkeypatch.setattr(compiled, "_without_collecting", lambda: pytest.fail("It was traced."))
+    assert fit_anew() == expected
 
 
 def test_what_others_could_have_written_is_never_read(home):

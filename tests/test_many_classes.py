@@ -120,3 +120,10 @@ def test_small_pairs_from_a_warm_start_keep_b_in_the_middle():
     X, y = clusters(6, rows=64, classes=8)
     warm = jm.SVC(warm_start=True).fit(X, y).set_params(C=0.1).fit(X, y)
     assert_allclose(warm.intercept_, sklearn.svm.SVC(C=0.1).fit(X, y).intercept_, atol=2e-3)
+
+
+def test_pairs_that_share_calls_agree_with_libsvm():
+    X, y = clusters(0, rows=1500, classes=5)
+    ours, theirs = both(X, y)
+    assert ours.status_ == jm.Status.CONVERGED
+    assert_allclose(ours.decision_function(X[:9]), theirs.decision_function(X[:9]), atol=5e-3)

@@ -149,6 +149,15 @@ def test_a_stream_plays_its_rule_with_any_kernel(kernel, wide):
     assert (model.mistakes_, model.updates_) == (path.mistaken.sum(), path.updated.sum())
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_one_long_pass_with_a_kernel_is_the_linear_one(shuffle):
+    X, y = integer_rows(0, rows=2100, width=3, flipped=0.1)
+    model = jm.OnlinePerceptron(kernel=jm.Polynomial(1), epochs=1, shuffle=shuffle).fit(X, y)
+    linear = jm.OnlinePerceptron(epochs=1, shuffle=shuffle).fit(X, y)
+    assert model.mistakes_ == linear.mistakes_
+    assert_array_equal(model.decision_function(X[:9]), linear.decision_function(X[:9]))
+
+
 def test_what_a_kernel_or_a_rule_cannot_do_is_refused():
     X, y = integer_rows(0)
     with pytest.raises(ValueError, match="cannot be precomputed"):

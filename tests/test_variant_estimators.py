@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import blobs, clusters, real, scores
 
 import jaxmargin as jm
+from jaxmargin._host import tasks
 
 pytestmark = pytest.mark.device
 X, CLASSES = clusters(0, rows=120, classes=3, distance=4)
@@ -90,3 +91,13 @@ def test_long_rows_that_wait_for_the_cached_ones_are_not_forgotten(cache_size):
     ours, theirs = (library.NuSVC(nu=0.3, cache_size=cache_size).fit(X, y) for library in (jm, sklearn.svm))
     assert ours.status_ == jm.Status.CONVERGED and ours._dtype == "float32"
     assert_allclose(ours.decision_function(X[:200]), theirs.decision_function(X[:200]), atol=5e-3)
+
+
+def test_a_regression_on_long_rows_stores_its_matrix_unless_the_tube_is_wide(monkeypatch):
+    monkeypatch.setattr(tasks, "_LEAST_STORED", 600)
+    rows, plans, plan = np.random.default_rng(0).normal(size=(600, 300)), [], tasks.Request.plan
+    monkeypatch.setattr(tasks.Request, "plan", lambda *given: plans.append(plan(*given)) or plans[-1])
+    for epsilon in 0.1, 1.0:
+        ours, theirs = both("SVR", rows, rows[:, 0], epsilon=epsilon)
+        assert plans[-1].needs_most_values == (epsilon == 0.1) == (len(theirs.support_) > 450)
+        assert_allclose(ours.predict(rows[:9]), theirs.predict(rows[:9]), atol=2e-3)

@@ -159,17 +159,24 @@ def add_carefully(total: jax.Array, carried: jax.Array, term: jax.Array) -> tupl
 
 def short_dot(a: jax.Array, b: jax.Array) -> jax.Array:
     """`a @ b` for a single-kernel loop, where XLA vectorises elementwise sums but not reductions."""
-    width = 16 if a.shape[0] >= 64 else 8
-    products = a * b
-    whole = a.shape[0] // width * width
+    if 512 <= len(a) < 4096:
+        # At these lengths, a first sum of a few long lines is up to four times as fast as one of many short ones.
+        whole = len(a) // 256 * 256
+        return _short_sum((a[:whole] * b[:whole]).reshape(-1, 256).sum(0)) + _short_sum(a[whole:] * b[whole:])
+    return _short_sum(a * b)
+
+
+def _short_sum(terms: jax.Array) -> jax.Array:
+    width = 16 if len(terms) >= 64 else 8
+    whole = len(terms) // width * width
     if whole <= width:
-        return products.sum()
+        return terms.sum()
     if whole > 64 * width:
-        partial = products[:whole].reshape(-1, width).sum(0)
+        partial = terms[:whole].reshape(-1, width).sum(0)
     else:
-        partial = functools.reduce(operator.add, [products[k : k + width] for k in range(0, whole, width)])
-    if left := a.shape[0] - whole:
-        partial += jnp.where(jnp.arange(width) >= width - left, products[-width:], 0)
+        partial = functools.reduce(operator.add, [terms[k : k + width] for k in range(0, whole, width)])
+    if left := len(terms) - whole:
+        partial += jnp.where(jnp.arange(width) >= width - left, terms[-width:], 0)
     return partial.sum()
 
 

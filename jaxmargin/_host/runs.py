@@ -1,5 +1,6 @@
 """Perceptron runs on the caller's rows, a few epochs at a time."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -74,7 +75,7 @@ def play(
     """Go on from a stack of runs in float64. `steps(k)` has each row's label, times its weight, for the k-th of them.
 
     Without a `seed` the rows are taken in order. With `max_updates`, a run also ends at that or at a clean pass.
-    With a kernel, `coef` is on these rows, and `w` holds the score of each without b.
+    With a kernel, `coef` is on these rows, and the `w` of `start` holds the score of each without b.
     """
     linear, dtype = kernel.explicit, X.dtype.type
     packed = packing.choose(X, kernel, bias=False, once=linear)
@@ -84,6 +85,7 @@ def play(
     visited = X.shape[0] if seed is None else _shuffled_rows(X.shape[0])
     with packed.computing(dtype):
         plan = RunPlan(max_updates is not None, bias, average, False, 0, hardware.current(), keeps_scores=not linear)
+        plan = dataclasses.replace(plan, goes_on=not linear and passes > 1)
         rows = run_class(visited, packed.row_entries(X), shuffled=seed is not None)
         # A kernel's values are computed for the padding too.
         rows = rows if linear else size_class(visited, 512, least=256)

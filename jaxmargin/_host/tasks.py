@@ -43,7 +43,8 @@ class Request:
 
     def _needs_most_values(self, X: Rows) -> bool:
         """Whether the support will be so large, and its rows so dear, that half of the Gram matrix costs less."""
-        if self.kernel.explicit or not X.dense or X.shape[0] < _LEAST_STORED or X.shape[1] < DEAR_ENTRY:
+        long = X.dense and X.shape[0] >= _LEAST_STORED and X.shape[1] >= DEAR_ENTRY
+        if not (long and self.kernel.takes_features) or self.kernel.explicit:
             return False
         if self.formulation.totals:
             # The share ν of the rows is computed for the start. With two totals, most of it then moves.

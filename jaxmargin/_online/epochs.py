@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from .._backend import indexing, loops
-from .._backend.hardware import Hardware
 from .._checks import arguments, faults
 from .._checks.faults import Fault
 from .._checks.status import Status
@@ -72,15 +71,17 @@ def _cycle(
     return tally._replace(totals=totals._replace(rounds=jnp.where(settled | spent, ending, totals.rounds))), settled
 
 
-def _chunks(space: Space, lane: RunLane, side_by_side: int, hardware: Hardware) -> tuple[Any, int]:
+def _chunks(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> tuple[Any, int]:
     """How many lists of rounds an epoch is played in, and their length."""
-    n, rectangle = len(lane.y), lane.live or orders.Rectangle.of(len(lane.y))
+    n, rectangle, hardware = len(lane.y), lane.live or orders.Rectangle.of(len(lane.y)), plan.hardware
     slots, size = rectangle.rows if lane.seeds is None else rectangle.slots, hardware.order_chunk // side_by_side
+    if not (space.explicit or plan.goes_on):
+        # Between two lists, the score of every row would have to be brought up to date.
+        size = n if lane.seeds is None else orders.Rectangle.of(n).slots
+        return indexing.tiles_in(slots, size), size
     if lane.live:
         size = max(min(size, n // _LIVE_CHUNKS), LEAST_CHUNK)
         return indexing.tiles_in(slots, size), size
-    if not space.explicit:
-        return 1, slots
     if lane.snapshots is not None and not hardware.visits_rows:
         # There a list is played again for each snapshot in it.
         size = min(size, slots // (8 * len(lane.snapshots.ranks)))
@@ -114,7 +115,7 @@ def run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> t
     labels = None if plan.classes is None else jnp.where(wrong, 0, lane.y).astype(jnp.int32)
     steps = jnp.where(used, lane.y * lane.weights if labels is None else lane.weights, 0)
     game = Game(lane.rule, plan.bias, plan.average or bool(plan.recorded_epochs) or not space.explicit)
-    rectangle, (chunks, size) = lane.live or orders.Rectangle.of(n), _chunks(space, lane, side_by_side, plan.hardware)
+    rectangle, (chunks, size) = lane.live or orders.Rectangle.of(n), _chunks(space, lane, side_by_side, plan)
 
     model, start = _first_totals(space, lane, plan)
     tally = _Tally(model, start, None, None, jnp.zeros(n, start.rounds.dtype) if plan.record else None, None)
@@ -138,7 +139,8 @@ def run_lane(space: Space, lane: RunLane, side_by_side: int, plan: RunPlan) -> t
             rows = plan.hardware.apart(draw) if keyed else draw()
             own_steps, own_labels = jax.tree.map(lambda values: indexing.take(values, rows), (steps, labels))
             rounds = Rounds(jnp.minimum(rows, n - 1), jnp.where(rows < n, own_steps, 0), own_labels)
-            more = jnp.bool(True) if plan.until_clean or plan.keeps_scores else epoch + 1 < lane.epochs
+            more = (epoch + 1 < lane.epochs) | (lane.live is not None and index + 1 < chunks)
+            more = jnp.bool(True) if plan.until_clean or plan.goes_on else more
             return _play_chunk(space, game, tally, rounds, (epoch * chunks + index) * size, more)
 
         if not plan.until_clean:

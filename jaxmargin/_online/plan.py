@@ -28,6 +28,8 @@ class RunPlan:
     classes: int | None = None
     # Whether a kernel run takes the score of each row as the `w` of its `init`, and gives them back in its own.
     keeps_scores: bool = False
+    # Whether another call may go on from those. Otherwise they are left out of date.
+    goes_on: bool = False
 
 
 class RunLane(NamedTuple):
