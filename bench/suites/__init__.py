@@ -13,6 +13,7 @@ DEFAULT = (
     "variants",
     "untuned",
     "untuned_variants",
+    "untuned_online",
     "prediction",
     "linear",
     "large",
