@@ -4,7 +4,7 @@ import sys
 
 import lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 
 # The names are listed in __init__.pyi and load on first use, so that the functions never import
 # scikit-learn or matplotlib and `jaxmargin --help` never imports JAX.
