@@ -197,3 +197,14 @@ def test_a_product_with_one_vector_under_every_transformation():
     slopes = jax.vmap(jax.grad(lambda X, w: matmul(X, w).sum(), (0, 1)), (None, 0))(X, w)
     assert_allclose(slopes[0][:, 5], w)
     assert_allclose(slopes[1][1], X.sum(axis=0))
+
+
+def test_rbf_values_of_long_rows_have_their_derivatives():
+    X = np.float32([[0, 0], [1, 0], [0, 1], [300, 300]])
+    new = np.float32([[0.5, 0], [300.5, 300], [1e20, 0]])
+    apart = np.float64(new[:, None] - X[None])
+    values = np.exp(-0.5 * (apart**2).sum(axis=2))
+    along_rows = jax.jvp(lambda new: jm.RBF(np.float32(0.5))(new, X), (new,), (np.ones_like(new),))[1]
+    assert_allclose(along_rows, -values * apart.sum(axis=2), atol=1e-4)
+    in_gamma = jax.grad(lambda gamma: jm.RBF(gamma)(new[:2], X).sum())(np.float32(0.5))
+    assert_allclose(in_gamma, -(values * (apart**2).sum(axis=2)).sum(), rtol=1e-5)

@@ -122,7 +122,8 @@ def test_small_pairs_from_a_warm_start_keep_b_in_the_middle():
     assert_allclose(warm.intercept_, sklearn.svm.SVC(C=0.1).fit(X, y).intercept_, atol=2e-3)
 
 
-def test_pairs_that_share_calls_agree_with_libsvm():
+def test_pairs_that_share_calls_agree_with_libsvm(monkeypatch):
+    monkeypatch.setattr(pairs.joblib, "cpu_count", lambda: 1)
     X, y = clusters(0, rows=1500, classes=5)
     ours, theirs = both(X, y)
     assert ours.status_ == jm.Status.CONVERGED

@@ -1,4 +1,4 @@
-"""A clear error for the derivative of something that has none, raised only if that derivative is used."""
+"""Derivatives that cost nothing unless they are used: of inputs that do not vary, and of what has none."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import zero_from_primal
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -50,3 +50,14 @@ def without_derivative[T](message: str, function: Callable[..., T], *inputs: Any
         return depending(*primals), jax.tree.map(tangent, primals[0])
 
     return depending(function(*lax.stop_gradient(inputs)), inputs)
+
+
+def jvp_of_varying(function: Any, inputs: Any, tangents: Any, *, has_aux: bool = False) -> Any:
+    """`jax.jvp` along only the inputs that vary: a zero tangent of X would cost as much as any."""
+    leaves, structure = jax.tree.flatten(inputs)
+    varying = {k: leaf for k, leaf in enumerate(jax.tree.leaves(tangents)) if not isinstance(leaf, SymbolicZero)}
+
+    def of_varying(values: dict[int, jax.Array]) -> Any:
+        return function(jax.tree.unflatten(structure, [values.get(k, leaf) for k, leaf in enumerate(leaves)]))
+
+    return jax.jvp(of_varying, ({k: leaves[k] for k in varying},), (varying,), has_aux=has_aux)

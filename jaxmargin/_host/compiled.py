@@ -93,7 +93,7 @@ def _start(
         memory.release_freed()
         return built
 
-    def settle(turn: contextlib.ExitStack) -> None:
+    def settle() -> None:
         try:
             with turn:
                 found = saved.load(device) if saved else build()
@@ -116,13 +116,14 @@ def _start(
             with _without_collecting():
                 lowered = function.lower(**static, **traced)
         program = _Program(saved.outline if saved else executables.outline_of(lowered), Future())
-        thread = threading.Thread(target=settle, args=(held.pop_all(),), name="jaxmargin-compile")
-        _known[key] = program
+        thread, turn = threading.Thread(target=settle, name="jaxmargin-compile"), held.pop_all()
         try:
+            _known[key] = program
             thread.start()
         except BaseException:
             # Nothing may be left waiting for it, least of all after Ctrl-C.
             _known.pop(key, None)
+            turn.close()
             raise
     return program
 

@@ -44,7 +44,9 @@ def fit(
     request = Request(
         own_kernel, packing.dense(kernel), plan.hard, float(lane.tol), solver, None, memory, plan.bias, plan.formulation
     )
-    request = dataclasses.replace(request, setting=lane.setting, spread=survey.spread(lane.y[used]))
+    # A stored matrix would hold the rows that are left out too.
+    if used.mean() > 0.9:
+        request = dataclasses.replace(request, setting=lane.setting, spread=survey.spread(lane.y[used]))
     shape = request.size_class(len(X), X.shape[1], 1)
     y, weights, alpha = (padded([part], shape[0], dtype) for part in (lane.y, lane.weights, alpha))
     C, tol, max_steps = (np.reshape(number, 1) for number in (lane.C, lane.tol, lane.max_steps))

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import joblib
 import numpy as np
 
 from .._backend.indexing import tiles_in
@@ -16,13 +17,15 @@ from .fits import Workspace
 from .pair_table import PairTable
 from .progress import Progress
 from .repeats import Merged, first_copies
-from .sizes import equal_groups, shared_sizes
+from .sizes import shared_sizes
 from .tasks import Request, Solution, Task
 
 # A call from Python costs as much as solving a small pair, and holds up the other threads.
 _SMALL_PAIR_ROWS, _SMALL_PAIR_ENTRIES, _SMALL_PAIRS_PER_CALL = 512, 2**16, 16
 # Larger pairs than these keep a cache of rows, which a shared call would copy.
-_UNCACHED_ROWS, _UNCACHED_WIDTH, _UNCACHED_PAIRS_PER_CALL, _LEAST_UNCACHED = 1536, 96, 4, 10
+_UNCACHED_ROWS, _UNCACHED_WIDTH, _UNCACHED_PAIRS_PER_CALL = 1536, 96, 4
+# With fewer, some threads would stand idle while others solve a whole call's pairs.
+_PAIRS_PER_THREAD = 7
 _VECTOR_ENTRIES = 2**24
 
 
@@ -32,21 +35,26 @@ def pair_rows(labels: np.ndarray, used: np.ndarray, pair: tuple[int, int]) -> tu
     return rows, np.where(labels[rows] == pair[0], 1.0, -1.0)
 
 
+def _pairs_per_call(size: int, count: int, width: int, request: Request) -> int:
+    """Of `count` pairs of this size."""
+    if count == 1:
+        return 1
+    at_once, kernel = request.side_by_side(size, width, own_rows=True), request.kernel
+    if size * width <= _SMALL_PAIR_ENTRIES and size <= _SMALL_PAIR_ROWS and count >= 4 * _SMALL_PAIRS_PER_CALL:
+        return max(at_once, _SMALL_PAIRS_PER_CALL)
+    cheap = (kernel.explicit or kernel.switch_setting()) and request.packing.outline(size, width, np.float32).dense
+    uncached = cheap and size <= _UNCACHED_ROWS and width <= _UNCACHED_WIDTH
+    shared = uncached and count >= _PAIRS_PER_THREAD and count >= _PAIRS_PER_THREAD * joblib.cpu_count()
+    return max(at_once, _UNCACHED_PAIRS_PER_CALL) if shared else at_once
+
+
 def _batches(sizes: dict[int, int], width: int, request: Request) -> Iterator[tuple[int, list[int]]]:
-    narrow = width <= _UNCACHED_WIDTH and request.packing.outline(1, width, np.float32).dense
-    many_uncached = narrow and sum(size <= _UNCACHED_ROWS for size in sizes.values()) >= _LEAST_UNCACHED
     for size in sorted(set(sizes.values()), reverse=True):
         members = [k for k, own in sizes.items() if own == size]
-        at_once = request.side_by_side(size, width, own_rows=True) if len(members) > 1 else 1
-        small = size * width <= _SMALL_PAIR_ENTRIES and size <= _SMALL_PAIR_ROWS
-        if small and len(members) >= 4 * _SMALL_PAIRS_PER_CALL:
-            at_once = max(at_once, _SMALL_PAIRS_PER_CALL)
-        batches = equal_groups(members, tiles_in(len(members), at_once))
-        if many_uncached and size <= _UNCACHED_ROWS and at_once == 1:
-            # Calls of one length share their programs, which is worth a few repeats.
-            batches = np.resize(members, (tiles_in(len(members), _UNCACHED_PAIRS_PER_CALL), _UNCACHED_PAIRS_PER_CALL))
-        for batch in batches:
-            yield size, batch.tolist()
+        calls = tiles_in(len(members), _pairs_per_call(size, len(members), width, request))
+        for batch in np.array_split(members, calls):
+            # Calls of one length share their programs. Each repeats its own pairs, so that no two enter the same one.
+            yield size, np.resize(batch, tiles_in(len(members), calls)).tolist()
 
 
 def _too_wide_for_vectors(X: Any, classes: int) -> bool:

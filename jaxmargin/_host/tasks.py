@@ -41,10 +41,12 @@ class Request:
     # For a regression, the median distance of a target from their median.
     spread: float = 0.0
 
-    def _needs_most_values(self, X: Rows) -> bool:
+    def _needs_most_values(self, X: Rows, plan: FitPlan) -> bool:
         """Whether the support will be so large, and its rows so dear, that half of the Gram matrix costs less."""
         long = X.dense and X.shape[0] >= _LEAST_STORED and X.shape[1] >= DEAR_ENTRY
-        if not (long and self.kernel.takes_features) or self.kernel.explicit:
+        # A fit that goes on in float64 keeps both matrices.
+        worthy = long and plan.hardware.visits_rows and 2 * plan.gram_bytes(X) <= plan.memory
+        if not (worthy and self.kernel.takes_features) or self.kernel.explicit or self.setting is None:
             return False
         if self.formulation.totals:
             # The share ν of the rows is computed for the start. With two totals, most of it then moves.
@@ -62,7 +64,7 @@ class Request:
                 memory=self.memory,
                 formulation=self.formulation,
             )
-        return dataclasses.replace(plan, staged=True, needs_most_values=self._needs_most_values(X))
+        return dataclasses.replace(plan, staged=True, needs_most_values=self._needs_most_values(X, plan))
 
     def size_class(self, rows: int, width: int, fits: int, *, crowded: bool = False) -> Shape:
         """The shape to pad a block to, for so many `fits` on it. A `crowded` one is solved with many others."""

@@ -68,8 +68,8 @@ def _careful_product(values: jax.Array, factors: jax.Array, large: jax.Array) ->
 
 # No tol applies to a derivative, which would otherwise be compiled for both branches.
 _careful_product.defjvps(
-    lambda change, _, values, factors, large: matmul(change, factors),
-    lambda change, _, values, factors, large: matmul(values, change),
+    lambda change, _, values, factors, large: loops.varying(matmul(change, factors)),
+    lambda change, _, values, factors, large: loops.varying(matmul(values, change)),
     None,
 )
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 
-from .._backend import indexing
+from .._backend import derivatives, indexing
 from .._backend.lanes import in_any_lane
 from .._matrices.expansion import Terms
 from .._matrices.kernels import BaseKernel
@@ -95,8 +94,8 @@ def changes(
         gains, w = problem.gains(coef, 0 * coef), X.combine(of_rows(moved)) if kernel.explicit else None
         return (moved, products, problem.residual(moved, products), gains, w), (columns, X, origin)
 
-    (_, products, *_), (known, push, pull, gain, w_change), (columns, X, origin) = _jvp(
-        with_unknowns_fixed, inputs, tangents
+    (_, products, *_), (known, push, pull, gain, w_change), (columns, X, origin) = derivatives.jvp_of_varying(
+        with_unknowns_fixed, inputs, tangents, has_aux=True
     )
     gram = kernel.gram(X, plan.shards, plan.hardware, original=original if careful else None)
     # A block of variables would compute the same kernel values for each of their columns.
@@ -118,14 +117,3 @@ def changes(
     # Each total is worth its multiplier, which `scores` hold and `products` do not.
     objective_change += jnp.sum(known * jnp.where(read, scores - products, 0)) if problem.totals else 0
     return Changes(known + rest, offset_change, spread_change, w_change, norm_change, objective_change)
-
-
-def _jvp(function: Any, inputs: Any, tangents: Any) -> Any:
-    """`jax.jvp` with aux, along only the inputs that vary: a zero tangent of X would cost as much as any."""
-    leaves, structure = jax.tree.flatten(inputs)
-    varying = {k: leaf for k, leaf in enumerate(jax.tree.leaves(tangents)) if not isinstance(leaf, SymbolicZero)}
-
-    def of_varying(values: dict[int, jax.Array]) -> Any:
-        return function(jax.tree.unflatten(structure, [values.get(k, leaf) for k, leaf in enumerate(leaves)]))
-
-    return jax.jvp(of_varying, ({k: leaves[k] for k in varying},), (varying,), has_aux=True)

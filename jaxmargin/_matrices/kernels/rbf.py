@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._backend import fusing, loops
+from ..._backend import derivatives, fusing, loops
 from ..._backend.lanes import in_any_lane
 from ..._backend.numerics import decay, epsilon, inner
 from ..._backend.pytrees import public_pytree
@@ -129,7 +129,7 @@ def _careful_values(kernel: RBF, centre: Any, A: jax.Array, B: jax.Array) -> jax
     return kernel.of_rows(*kernel._products_about(centre, A, B), A, B)
 
 
-@_careful_values.defjvp
+@functools.partial(_careful_values.defjvp, symbolic_zeros=True)
 def _careful_change(primals: Any, tangents: Any) -> Any:
     """The distances change as their rough values do, so no branch is differentiated."""
 
@@ -140,4 +140,4 @@ def _careful_change(primals: Any, tangents: Any) -> Any:
         exact = own._of_distances(lambda: fixed, norms, A, B, lambda found: found)
         return decay(kernel._common_gamma * (exact + jnp.where(jnp.isfinite(fixed), rough - fixed, 0)))
 
-    return jax.jvp(values, primals, tangents)
+    return derivatives.jvp_of_varying(lambda inputs: values(*inputs), primals, tangents)
