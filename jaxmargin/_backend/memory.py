@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import multiprocessing
 import platform
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,9 @@ def host_memory() -> int:
 
 
 def release_freed() -> None:
-    """glibc keeps what the compiler has freed. joblib takes 300 MB of that for a leak, and starts its worker anew."""
-    if platform.libc_ver()[0] == "glibc":
+    """glibc keeps what the compiler has freed. joblib takes 300 MB of that for a leak, and starts its worker anew.
+
+    Giving it back costs a tenth of the time of compiling, so only a worker does.
+    """
+    if multiprocessing.parent_process() and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
